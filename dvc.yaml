@@ -62,6 +62,7 @@ stages:
         - bundles/${key}/configs/train.yaml
         - ${src}/networks/${item}
         - ${src}/networks/batch_norm.py
+        - ${src}/networks/convolution.py
         - ${src}/networks/devices.py
         - ${src}/networks/weights.py
         - ${src}/datasets/store.py

@@ -9,6 +9,7 @@ from torch import nn
 
 from lungfusion.errors import InputError
 from lungfusion.networks.batch_norm import NarrowBatchNorm3d
+from lungfusion.networks.convolution import PaddedConv3d
 from lungfusion.networks.mfmpf import MFMPF
 from lungfusion.networks.mfmpf.filters import Bilateral, Gabor, LaplacianOfGaussian, Trilateral
 from lungfusion.networks.msh_cnn import MSHCNN, Inception3d
@@ -110,3 +111,15 @@ def test_weights_of_another_shape_are_refused():
     torch.save(MSHCNN(**SMALL).state_dict(), "model.pt")
     with pytest.raises(InputError, match="another shape"):
         with_weights(MSHCNN(**SMALL | {"width": 8}), "model.pt")
+
+
+@pytest.mark.parametrize(("stride", "side"), [(1, 6), (2, 6), (2, 5)])
+def test_padded_convolution_trains_like_the_stock_one(stride, side):
+    torch.manual_seed(0)
+    ours, stock = PaddedConv3d(4, 3, 3, stride), torch.nn.Conv3d(4, 3, 3, stride, padding=1)
+    stock.load_state_dict(ours.state_dict())
+    features = torch.randn(2, 4, side, side, side, requires_grad=True)
+    gradients = [
+        torch.autograd.grad(layer(features).square().sum(), [features, *layer.parameters()]) for layer in (ours, stock)
+    ]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)

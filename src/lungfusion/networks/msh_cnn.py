@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lungfusion.errors import unknown_name
 from lungfusion.networks.batch_norm import NarrowBatchNorm3d
 from lungfusion.networks.classifier import Classifier
+from lungfusion.networks.convolution import PaddedConv3d
 
 SCALES = 3
 BRANCH_OUTPUT_SIDE = 3  # 20 voxels, halved three times and rounded up
@@ -18,7 +19,7 @@ class Convolution(nn.Sequential):
 
     def __init__(self, inputs: int, outputs: int, *, kernel: int = 3, stride: int = 1) -> None:
         super().__init__(
-            nn.Conv3d(inputs, outputs, kernel, stride, padding=kernel // 2),
+            PaddedConv3d(inputs, outputs, kernel, stride),
             nn.ReLU(inplace=True),
             NarrowBatchNorm3d(outputs),
         )
