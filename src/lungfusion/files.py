@@ -86,10 +86,11 @@ def hash_values(*values: Any) -> str:
 
 
 def hash_code(*subpackages: str) -> str:
-    """A hash of the running source of these parts of lungfusion."""
+    """A hash of the running source and data of these parts of lungfusion."""
     package = Path(__file__).parent
     parts = [package / name for name in subpackages]
-    return hash_values([hash_file(path) for part in parts for path in sorted(part.rglob("*.py")) or [part]])
+    files = [path for part in parts for path in sorted(part.rglob("*.*")) or [part]]
+    return hash_values([hash_file(path) for path in files if "__pycache__" not in path.parts])
 
 
 def clear_leftovers(folder: Path) -> None:

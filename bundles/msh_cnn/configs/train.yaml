@@ -10,7 +10,7 @@ output_dir: outputs/manual/msh_cnn
 initial_weights: null  # a model.pt to fine-tune
 seed: 0
 
-epochs: 24
+epochs: 44
 steps_per_epoch: 50
 batch_size: 32
 optimizer: muon  # or adam, adamw
