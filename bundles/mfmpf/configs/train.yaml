@@ -45,6 +45,12 @@ views:
   depths: [-4.0, -2.0, -0.7, 0.7, 2.0, 4.0]
   field: 30.0
   window_hu: [-1000, 400]
+looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
+  _target_: lungfusion.networks.looks.Looks
+  glance: true
+  glance_cut: -2.0
+  mirrors: true
+  mirror_cut: -1.0
 
 device: {_target_: lungfusion.networks.devices.pick_device}
 network:

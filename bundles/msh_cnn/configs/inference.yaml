@@ -16,6 +16,7 @@ network_def:
   interchange: false
   learned_fusion: true
   branches: [pooling, inception]
+  glance: true
 views:
   _target_: lungfusion.scans.views.NestedCubes
   fields: [40, 30, 20]
@@ -23,6 +24,12 @@ views:
   native_voxels: false
   nearest: false
   window_hu: [-1000, 400]
+looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
+  _target_: lungfusion.networks.looks.Looks
+  glance: "@network_def::glance"
+  glance_cut: -3.5
+  mirrors: true
+  mirror_cut: -1.0
 
 device: {_target_: lungfusion.networks.devices.pick_device}
 network:

@@ -10,7 +10,7 @@ output_dir: outputs/manual/msh_cnn
 initial_weights: null  # a model.pt to fine-tune
 seed: 0
 
-epochs: 44
+epochs: 42
 steps_per_epoch: 50
 batch_size: 32
 optimizer: muon  # or adam, adamw
@@ -36,6 +36,7 @@ network_def:
   interchange: false
   learned_fusion: true
   branches: [pooling, inception]
+  glance: true
 views:
   _target_: lungfusion.scans.views.NestedCubes
   fields: [40, 30, 20]
@@ -43,6 +44,12 @@ views:
   native_voxels: false
   nearest: false
   window_hu: [-1000, 400]
+looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
+  _target_: lungfusion.networks.looks.Looks
+  glance: "@network_def::glance"
+  glance_cut: -3.5
+  mirrors: true
+  mirror_cut: -1.0
 
 device: {_target_: lungfusion.networks.devices.pick_device}
 network:
@@ -50,7 +57,7 @@ network:
   network: "@network_def"
   path: "@initial_weights"
   device: "@device"
-trained_module: "@network"
+trained_module: {_target_: lungfusion.networks.msh_cnn.WithGlance, network: "@network"}
 store: {_target_: lungfusion.datasets.store.open_store, folder: "@dataset_dir"}
 
 train:

@@ -20,6 +20,11 @@ class Classifier(nn.Module):
         """One name for each column of `decisions`. The last is always "final"."""
         return ["final"]
 
+    def glance(self, image: Tensor) -> Tensor:
+        """A rough logit, shape (batch, 1), for a small part of the work where a subclass has a way."""
+        logits: Tensor = self(image)
+        return logits
+
     def decisions(self, image: Tensor) -> Tensor:
         """Every logit that the network forms on the way to its answer, shape (batch, names)."""
         logits: Tensor = self(image)

@@ -112,6 +112,21 @@ class WeightedFusion(nn.Module):
         return self.gamma[0] * first + self.gamma[1] * second
 
 
+class Glance(nn.Sequential):
+    """Not in the paper: a small network of its own, which dismisses plain vessels before the large one runs."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            Convolution(SCALES, 16, stride=2),
+            Convolution(16, 16),
+            nn.MaxPool3d(2),
+            Convolution(16, 32),
+            Convolution(32, 32, stride=2),
+            nn.Flatten(),
+            nn.Linear(32 * BRANCH_OUTPUT_SIDE**3, 1),
+        )
+
+
 class MSHCNN(Classifier):
     """Scores three nested cubes, shape (batch, 3, 20, 20, 20), the widest field first.
 
@@ -130,6 +145,7 @@ class MSHCNN(Classifier):
         interchange: bool = False,
         learned_fusion: bool = True,
         branches: Sequence[str] = ("pooling", "inception"),
+        glance: bool = False,
     ) -> None:
         super().__init__(
             width=width,
@@ -140,6 +156,7 @@ class MSHCNN(Classifier):
             interchange=interchange,
             learned_fusion=learned_fusion,
             branches=list(branches),
+            glance=glance,
         )
         orders = [(2, 1, 0), (0, 1, 2)] if interchange else [(0, 1, 2), (2, 1, 0)]
         streams = []
@@ -154,10 +171,33 @@ class MSHCNN(Classifier):
             nn.Linear(branch_widths[-1] * BRANCH_OUTPUT_SIDE**3, hidden), nn.ReLU(), nn.Dropout(dropout)
         )
         self.output = nn.Linear(hidden, 1)
+        self.small = Glance() if glance else None
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
-        image = (image - 0.25) / 0.3  # about zero mean and unit variance, or many first filters start out dead
+        image = _standardised(image)
         fused = self.fusion(self.first_stream(image), self.second_stream(image))
         logits: Tensor = self.output(self.dense(fused))
         return logits
+
+    def glance(self, image: Tensor) -> Tensor:
+        if self.small is None:
+            return super().glance(image)
+        return self.small(_standardised(image).contiguous(memory_format=torch.channels_last_3d))
+
+
+class WithGlance(nn.Module):
+    """For training: the network and its glance side by side. They share their batches, and no weight."""
+
+    def __init__(self, network: MSHCNN) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: Tensor) -> Tensor:
+        logits: Tensor = self.network(image)
+        return logits if self.network.small is None else torch.cat([logits, self.network.glance(image)], dim=1)
+
+
+def _standardised(image: Tensor) -> Tensor:
+    """About zero mean and unit variance, or many first filters start out dead."""
+    return (image - 0.25) / 0.3

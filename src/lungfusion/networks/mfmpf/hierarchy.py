@@ -131,6 +131,12 @@ class MFMPF(Classifier):
         logits: Tensor = self.feature_level(self.volume_level(self.perspective_level(self.slice_level(image))))
         return logits
 
+    def glance(self, image: Tensor) -> Tensor:
+        """The slice networks' mean on the middle slice of each perspective."""
+        slices = self.settings["slices"]
+        logits: Tensor = self.slice_level(image[:, slices // 2 :: slices])
+        return logits.mean(dim=1, keepdim=True)
+
     def fusion_levels(self) -> dict[str, FusionModule]:
         """The levels above the slices, lowest first."""
         return {"perspective": self.perspective_level, "volume": self.volume_level, "feature": self.feature_level}
