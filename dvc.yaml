@@ -89,6 +89,7 @@ stages:
         - ${src}/candidates/matching.py
         - ${src}/candidates/merging.py
         - ${src}/evaluation
+        - ${src}/networks/looks.py
         - ${src}/pipeline/evaluate.py
       outs:
         - outputs/${key}/evaluation

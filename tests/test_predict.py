@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 from html.parser import HTMLParser
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import highdicom
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -13,9 +15,10 @@ from processes import run
 
 import lungfusion
 from lungfusion.candidates.matching import hits
-from lungfusion.inference.engines import TorchEngine
+from lungfusion.inference.engines import torch_engines
 from lungfusion.locations import MODELS, shipped_root
 from lungfusion.reports.batch import folder_name
+from lungfusion.scans.sampler import read_views
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tables import POINT, XYZ
 
@@ -171,14 +174,15 @@ def test_screening_in_bfloat16_changes_no_finding(name, phantom):
     scan, nodules = phantom
     points = np.concatenate([nodules[XYZ], nodules[XYZ] + 8, nodules[XYZ] - 20])
     model = lungfusion.load_model(name)
-    model.screen = None
+    model.use_bfloat16 = False
     exact = model.score(scan, points)
-    model.screen = TorchEngine(shipped_root() / "bundles" / name, model.manifest, model.device, bfloat16=True)
+    model.use_bfloat16 = True
+    model.engines.bfloat16 = torch_engines(shipped_root() / "bundles" / name, model.manifest, model.device).bfloat16
     screened, found = model.score(scan, points), exact > model.manifest.operating_point.threshold
     assert found.any() and (screened != exact).any()
     np.testing.assert_allclose(screened[found], exact[found], atol=1e-6)
     np.testing.assert_allclose(screened, exact, atol=0.005)
-    model.screen = lambda views: model.exact(views) - 9
+    model.engines.bfloat16 = lambda views: model.engines.exact(views) - 9
     np.testing.assert_array_equal(model.score(scan, points), exact)
 
 
@@ -187,9 +191,24 @@ def test_altered_or_unknown_models_are_refused(chest, cli):
     torch.save({}, package / "models/model.pt")
     assert "not the file that was packaged" in cli("predict", chest, "-o", "out", "-m", package).error()
     manifest = package / "models/manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
-    assert "format version 2" in cli("predict", chest, "-o", "out", "-m", package).error()
+    manifest.write_text(manifest.read_text().replace('"format_version": ', '"format_version": 9'))
+    assert "format version 9" in cli("predict", chest, "-o", "out", "-m", package).error()
     assert "no such model" in cli("predict", chest, "-o", "out", "-m", "msh").error()
+
+
+def test_a_package_of_format_1_scores_as_its_network_alone(phantom):
+    package = Path(shutil.copytree(shipped_root() / "bundles/mfmpf", "package"))
+    content = json.loads((package / "models/manifest.json").read_text())
+    first = ("name", "network", "views", "decisions", "operating_point", "metrics", "sha256")
+    (package / "models/manifest.json").write_text(
+        json.dumps({key: content[key] for key in first} | {"format_version": 1})
+    )
+    (package / "models/glance.onnx").unlink(missing_ok=True)
+    model, points = lungfusion.load_model(package), phantom[1][XYZ].to_numpy()
+    image = (read_views(phantom[0], points, model.views).numpy().clip(-1000, 400) + 1000) / 1400
+    (expected,) = onnxruntime.InferenceSession(package / "models/model.onnx").run(None, {"image": image})
+    model.use_bfloat16 = False
+    np.testing.assert_allclose(model.decisions(phantom[0], points), expected, atol=0.01)
 
 
 def test_predict_opens_no_connection_and_imports_no_monai_or_telemetry(phantom):

@@ -115,7 +115,9 @@ def test_every_interface_agrees_on_a_real_scan(real_data, cli):
 
         model = lungfusion.load_model(name)
         image = (read_views(scan, python[XYZ].to_numpy(), model.views).numpy().clip(-1000, 400) + 1000) / 1400
-        (logits,) = onnxruntime.InferenceSession(bundle / "models/model.onnx").run(None, {"image": image})
+        graph = onnxruntime.InferenceSession(bundle / "models/model.onnx")
+        flips = [(), (2, 3), (2, 4), (3, 4)] if image.ndim == 5 else [(), (2,), (3,), (2, 3)]
+        logits = np.mean([graph.run(None, {"image": np.flip(image, axes).copy()})[0] for axes in flips], axis=0)
         np.testing.assert_allclose(
             model.manifest.operating_point.probability(logits[:, -1]), python.probability, atol=0.02
         )

@@ -15,3 +15,4 @@ mfmpf:
   hard_negatives: 0.0
   augment: false
   network_def: {batch_norm: false}
+  looks: {glance: false, mirrors: false}

@@ -15,4 +15,6 @@ msh_cnn:
   hard_negatives: 0.0
   augment: false
   paper_augmentation: true
+  network_def: {glance: false}
+  looks: {mirrors: false}
   views: {pitch: 1.0, native_voxels: true, nearest: true}

@@ -54,13 +54,13 @@ def read_json(path: Path) -> Any:
 
 
 def read_versioned(path: Path, version: int, remedy: str) -> dict[str, Any]:
-    """Read the JSON file that marks a store, split or package as complete and gives its format."""
+    """Read the JSON file that marks a store, split or package as complete. Its format is `version` or earlier."""
     if not path.is_file():
         raise InputError(f"{path}: not found; {remedy}")
     content = read_json(path)
     found = content.get("format_version") if isinstance(content, dict) else None
-    if found != version:
-        raise InputError(f"{path}: has format version {found}, and this release reads {version}; upgrade lungfusion")
+    if found not in range(1, version + 1):
+        raise InputError(f"{path}: has format version {found}, and the latest known is {version}; upgrade lungfusion")
     return content
 
 

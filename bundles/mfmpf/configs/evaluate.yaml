@@ -8,7 +8,7 @@ weights: "$@bundle_root + '/models/model.pt'"
 network::path: "@weights"
 validate::patients::part: "@part"
 validate::dataset::max_negatives: null
-validate::inferer: {_target_: lungfusion.training.scoring.AllDecisions}
+validate::inferer: {_target_: lungfusion.training.scoring.AllDecisions, looks: "@looks"}
 validate::key_metric: null
 validate::evaluator::network: "@network"
 session:

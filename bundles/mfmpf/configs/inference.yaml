@@ -56,7 +56,7 @@ dataset:
   data: {_target_: lungfusion.reports.transforms.list_scans, path: "@dataset_dir", candidates_file: "@candidates_file"}
   transform: "@preprocessing"
 dataloader: {_target_: torch.utils.data.DataLoader, dataset: "@dataset", batch_size: null}  # an item is a scan's candidates
-inferer: {_target_: lungfusion.reports.transforms.InBatches}
+inferer: {_target_: lungfusion.reports.transforms.InBatches, looks: "@looks"}
 evaluator:
   _target_: SupervisedEvaluator
   device: "@device"

@@ -4,6 +4,6 @@
 
 trained_module:
   _target_: lungfusion.training.engine_parts.distribute
-  network: "@network"
+  network: {_target_: lungfusion.networks.msh_cnn.WithGlance, network: "@network"}
   device: "@device"
 finalize: ["$torch.distributed.destroy_process_group()"]

@@ -9,11 +9,12 @@ from sklearn.metrics import roc_curve
 
 from lungfusion.datasets.store import Store
 from lungfusion.evaluation import plots
+from lungfusion.evaluation.froc import Froc
 from lungfusion.evaluation.operating_point import OperatingPoint
 from lungfusion.evaluation.scores import (
     classification,
     froc_of,
-    headline_cpms,
+    headline,
     intensity_baseline,
     labelled,
     level_columns,
@@ -37,12 +38,13 @@ def write_report(
     scores = pd.Series(point.probability(decisions.final), decisions.index)
     baseline, labels = intensity_baseline(test), labelled(test)
     froc, baseline_froc = froc_of(test, scores), froc_of(test, baseline)
+    with_crops = froc_of(test, scores, crops=True)
     curves = {name: froc, "Mean intensity": baseline_froc}
     metrics: dict[str, Any] = froc.summary() | rank_metrics(test, scores) | {"candidates": len(scores)}
     metrics["baseline"] = {"cpm": baseline_froc.cpm(), "auc": rank_metrics(test, baseline)["auc"]}
     if (test.volumes.kind == "crop").any():
-        curves[f"{name}, with crops"] = froc_of(test, scores, crops=True)
-        metrics["with_crops"] = headline_cpms(test, scores)["with_crops"]
+        curves[f"{name}, with crops"] = with_crops
+        metrics["with_crops"] = headline(with_crops)
         metrics["with_crops"]["sensitivity_at_threshold"] = froc_of(test, margins, crops=True).above(0)["sensitivity"]
     metrics["at_threshold"] = froc_of(test, margins).above(0) | {"threshold": point.threshold}
     metrics["classification"] = classification(
@@ -54,7 +56,7 @@ def write_report(
     write_froc_files(curves, point.threshold, f"FROC on {froc.scans} unseen {data}", folder)
     write_table(folder / "submission.csv", submission_table(test, scores))
     _write_roc(test, decisions, folder)
-    _write_misses(test, scores, point.threshold, folder / "misses.png")
+    _write_misses(test, with_crops, point.threshold, folder / "misses.png")
     if len(decisions.columns) > 1:
         levels = level_table(test, decisions)
         write_table(folder / "levels.csv", levels)
@@ -88,12 +90,11 @@ def _write_roc(test: Store, decisions: pd.DataFrame, folder: Path) -> None:
     write_table(folder / "roc.csv", pd.DataFrame({"false_positive_rate": false[rows], "sensitivity": true[rows]}))
 
 
-def _write_misses(test: Store, scores: pd.Series, threshold: float, path: Path) -> None:
+def _write_misses(test: Store, froc: Froc, threshold: float, path: Path) -> None:
     def pictures(rows: pd.DataFrame, captions: list[str]) -> list[tuple[Any, str]]:
         places = zip(rows.volume[: plots.GALLERY_COLUMNS], rows[XYZ].to_numpy(float), captions, strict=False)
         return [(read_views(test.scan(volume), at[None], THUMBNAIL)[0, 0].numpy(), text) for volume, at, text in places]
 
-    froc = froc_of(test, scores, crops=True)
     missed = froc.nodules[froc.nodules.score <= threshold].sort_values("score")
     false = froc.false_positives[froc.false_positives.score > threshold].sort_values("score", ascending=False)
     said = [f"p = {score:.3f}" if score > 0 else "no mark" for score in missed.score]

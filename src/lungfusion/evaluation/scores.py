@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from lungfusion.candidates.merging import merge_marks
 from lungfusion.datasets.store import Store
-from lungfusion.evaluation.froc import Froc, match
+from lungfusion.evaluation.froc import RATES, Froc, match
 from lungfusion.scans.scan import Array
 from lungfusion.tables import XYZ
 
@@ -36,16 +36,30 @@ def froc_of(store: Store, scores: pd.Series, *, crops: bool = False) -> Froc:
     return froc.with_crops(cubes.assign(score=scores[cubes.index]), store.volumes.patient_id[cubes.volume].to_numpy())
 
 
+def headline(froc: Froc) -> dict[str, Any]:
+    """CPM with its interval and sample."""
+    summary = froc.summary()
+    return {key: summary[key] for key in ("cpm", "cpm_low", "cpm_high", "scans", "nodules")}
+
+
 def headline_cpms(store: Store, scores: pd.Series) -> dict[str, Any]:
-    """CPM with its interval and sample on whole scans, and under "with_crops" where there are any."""
+    """The headline on whole scans, and under "with_crops" where there are any."""
+    figures = headline(froc_of(store, scores))
+    if (store.volumes.kind == "crop").any():
+        figures["with_crops"] = headline(froc_of(store, scores, crops=True))
+    return figures
 
-    def headline(*, crops: bool) -> dict[str, Any]:
-        summary = froc_of(store, scores, crops=crops).summary()
-        return {key: summary[key] for key in ("cpm", "cpm_low", "cpm_high", "scans", "nodules")}
 
-    return headline(crops=False) | (
-        {"with_crops": headline(crops=True)} if (store.volumes.kind == "crop").any() else {}
-    )
+def glance_effect(store: Store, without: pd.Series, glanced: pd.Series) -> dict[str, Any]:
+    """How many candidates a glance rescored, and how many nodules that took off the FROC curve."""
+    before, after = (froc_of(store, logits, crops=True) for logits in (without, glanced))
+    last = before.threshold_at(max(RATES))
+    in_scans = store.of_kind(store.candidates.loc[without.index], "scan").index
+    return {
+        "dismissed": float((glanced != without)[in_scans].mean()),
+        "lost_nodules": int(((before.nodules.score > last) & (after.nodules.score <= last)).sum()),
+        "nodules": len(before.nodules),
+    }
 
 
 def labelled(store: Store) -> pd.Series:

@@ -1,8 +1,8 @@
-"""Run a packaged network: its exported graph on a CPU, or its weights on a GPU."""
+"""Run a packaged network: its exported graphs on a CPU, or its weights on a GPU."""
 
 import sys
 import threading
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,35 +12,45 @@ import torch
 from torch import Tensor
 
 from lungfusion.inference.manifest import Manifest
+from lungfusion.networks.looks import Decide
 from lungfusion.networks.mfmpf import MFMPF
 from lungfusion.networks.msh_cnn import MSHCNN
 from lungfusion.networks.weights import with_weights
-from lungfusion.scans.scan import Array
 
 NETWORKS = {"msh_cnn": MSHCNN, "mfmpf": MFMPF}
-Engine = Callable[[Tensor], Array]
-"""From windowed views to the logits of every decision."""
 
 
-class TorchEngine:
-    def __init__(self, package: Path, manifest: Manifest, device: torch.device, *, bfloat16: bool) -> None:
-        network = NETWORKS[manifest.name](**manifest.network)
-        self._network = with_weights(network, package / "models" / "model.pt", device).eval()
-        self._device, self._bfloat16 = device, bfloat16
+@dataclass
+class Engines:
+    exact: Decide
+    bfloat16: Decide
+    glance: Decide
 
-    @torch.inference_mode()
-    def __call__(self, views: Tensor) -> Array:
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
-            return self._network.decisions(views).float().cpu().numpy()
+
+def torch_engines(package: Path, manifest: Manifest, device: torch.device) -> Engines:
+    network = NETWORKS[manifest.name](**manifest.network)
+    network = with_weights(network, package / "models" / "model.pt", device).eval()
+
+    def bfloat16(views: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16):
+            return network.decisions(views).float()
+
+    return Engines(network.decisions, bfloat16, network.glance)
+
+
+def openvino_engines(package: Path, manifest: Manifest) -> Engines:
+    shape, graph = manifest.build_views().offsets.shape[:-1], (package / "models" / "model.onnx").read_bytes()
+    exact, bfloat16 = (OpenVinoEngine(graph, shape, precision) for precision in ("f32", "bf16"))
+    if not manifest.looks.glance:
+        return Engines(exact, bfloat16, exact)
+    return Engines(exact, bfloat16, OpenVinoEngine((package / "models" / "glance.onnx").read_bytes(), shape, "f32"))
 
 
 class OpenVinoEngine:
     """One candidate at a time on each core, so that its feature maps stay in that core's cache."""
 
-    def __init__(self, package: Path, manifest: Manifest, *, bfloat16: bool) -> None:
-        self._graph = (package / "models" / "model.onnx").read_bytes()
-        self._shape, self._decisions = manifest.build_views().offsets.shape[:-1], len(manifest.decisions)
-        self._precision = "bf16" if bfloat16 else "f32"
+    def __init__(self, graph: bytes, shape: torch.Size, precision: str) -> None:
+        self._graph, self._shape, self._precision = graph, shape, precision
         self._lock = threading.Lock()
 
     @cached_property
@@ -64,15 +74,15 @@ class OpenVinoEngine:
         }
         return openvino.AsyncInferQueue(core.compile_model(graph, "CPU", settings), 2 * threads)
 
-    def __call__(self, views: Tensor) -> Array:
-        logits = np.full((len(views), self._decisions), np.nan, np.float32)
+    def __call__(self, views: Tensor) -> Tensor:
+        logits = {}
 
         def keep(request: Any, row: int) -> None:
-            logits[row] = request.get_output_tensor().data[0]
+            logits[row] = request.get_output_tensor().data[0].copy()
 
         with self._lock:
             self._queue.set_callback(keep)
             for row, view in enumerate(views.numpy()):
                 self._queue.start_async(view[None], row, share_inputs=True)
             self._queue.wait_all()
-        return logits
+        return torch.from_numpy(np.array([logits[row] for row in range(len(views))]))

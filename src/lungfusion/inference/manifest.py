@@ -7,10 +7,10 @@ from typing import Any
 from lungfusion.errors import InputError
 from lungfusion.evaluation.operating_point import OperatingPoint
 from lungfusion.files import hash_file, hash_values, read_versioned, write_json
+from lungfusion.networks.looks import ONE_LOOK, Looks
 from lungfusion.scans.views import NestedCubes, OrthogonalSlices, Views
 
-PACKAGE_FORMAT = 1
-PACKAGED_FILES = ("model.pt", "model.onnx", "lineage.json")
+PACKAGE_FORMAT = 2  # format 1 has no `looks`
 VIEW_KINDS = {kind.__name__: kind for kind in (NestedCubes, OrthogonalSlices)}
 
 
@@ -23,6 +23,7 @@ class Manifest:
     operating_point: OperatingPoint
     metrics: dict[str, Any]
     sha256: dict[str, str]
+    looks: Looks = ONE_LOOK
     format_version: int = PACKAGE_FORMAT
 
     @property
@@ -38,13 +39,18 @@ class Manifest:
         write_json(package / "models" / "manifest.json", asdict(self))
 
 
+def packaged_files(looks: Looks) -> list[str]:
+    return ["model.pt", "model.onnx", "lineage.json", *(["glance.onnx"] if looks.glance else [])]
+
+
 def read_manifest(package: Path) -> Manifest:
     """The manifest, once the files that it describes are known to be whole."""
     remedy = "give the folder of a packaged model, such as outputs/msh_cnn/package"
     content = read_versioned(package / "models" / "manifest.json", PACKAGE_FORMAT, remedy)
     content["operating_point"] = OperatingPoint(**content["operating_point"])
+    content["looks"] = Looks(**content.get("looks", {}))
     manifest = Manifest(**content)
-    for name in PACKAGED_FILES:
+    for name in packaged_files(manifest.looks):
         path = package / "models" / name
         if not path.is_file() or hash_file(path) != manifest.sha256[name]:
             raise InputError(f"{path}: is missing, or is not the file that was packaged; restore it or package again")

@@ -7,9 +7,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from lungfusion.errors import InputError
-from lungfusion.inference.engines import Engine, OpenVinoEngine, TorchEngine
+from lungfusion.inference.engines import openvino_engines, torch_engines
 from lungfusion.inference.manifest import read_manifest
 from lungfusion.locations import DEFAULT_MODEL, MODELS, shipped_root
 from lungfusion.networks.devices import has_fast_bfloat16, pick_device
@@ -18,46 +19,50 @@ from lungfusion.scans.scan import Array, Scan
 
 BATCH_SIZE = {"cpu": 64, "cuda": 512}
 RESCORE_ABOVE = 0.01
-MAX_SCREEN_ERROR = 0.5  # in calibrated logits
+MAX_BFLOAT16_ERROR = 0.5  # in calibrated logits
 
 
 class Model:
-    """Where the processor has bfloat16, that screens the candidates, and float32 rescores all that matter."""
+    """`manifest` describes it, and `views` are what it reads around a point."""
 
     def __init__(self, package: Path, device: torch.device | None = None) -> None:
         self.manifest = manifest = read_manifest(package)
         self.device = device = device or pick_device()
         self.views = manifest.build_views()
-
-        def engine(*, bfloat16: bool) -> Engine:
-            if device.type == "cpu":
-                return OpenVinoEngine(package, manifest, bfloat16=bfloat16)
-            return TorchEngine(package, manifest, device, bfloat16=bfloat16)
-
-        self.exact = engine(bfloat16=False)
-        self.screen = engine(bfloat16=True) if has_fast_bfloat16(device) else None
+        on_cpu = device.type == "cpu"
+        self.engines = openvino_engines(package, manifest) if on_cpu else torch_engines(package, manifest, device)
+        self.use_bfloat16 = has_fast_bfloat16(device)
 
     def decisions(self, scan: Scan, points: Array) -> Array:
         """For points in LPS millimetres, the logits of each of the manifest's `decisions`. The last is final."""
         size = BATCH_SIZE[self.device.type]
-        batches = [self._decide(scan, points[start : start + size]) for start in range(0, len(points), size)]
+        views = (
+            window(read_views(scan, points[start : start + size], self.views, self.device), self.views.window_hu)
+            for start in range(0, len(points), size)
+        )
+        batches = list(map(self.decide, views))
         return np.concatenate([np.empty((0, len(self.manifest.decisions)), np.float32), *batches])
 
     def score(self, scan: Scan, points: Array) -> Array:
         """The calibrated probability that each point is a nodule."""
         return self.manifest.operating_point.probability(self.decisions(scan, points)[:, -1])
 
-    def _decide(self, scan: Scan, points: Array) -> Array:
-        views = window(read_views(scan, points, self.views, self.device), self.views.window_hu)
-        if self.screen is None:
-            return self.exact(views)
-        logits, point = self.screen(views), self.manifest.operating_point
-        cut = min(RESCORE_ABOVE, point.threshold / 4)
-        rows = np.flatnonzero(~(point.probability(logits[:, -1]) <= cut) | (np.arange(len(views)) == 0))
-        exact = self.exact(views[rows])
-        # The first row is always rescored, so a screen that strays on this processor shows in every batch.
-        if not point.slope * np.abs(exact[:, -1] - logits[rows, -1]).max() <= MAX_SCREEN_ERROR:
-            return self.exact(views)
+    @torch.inference_mode()
+    def decide(self, views: Tensor) -> Array:
+        """`decisions`, for windowed views on the model's device."""
+        network = self._rescored if self.use_bfloat16 else self.engines.exact
+        logits = self.manifest.looks.decisions(views, self.engines.glance, network, len(self.manifest.decisions))
+        return logits.cpu().numpy()
+
+    def _rescored(self, views: Tensor) -> Tensor:
+        """In bfloat16, and again in float32 for all that could matter."""
+        logits, point = self.engines.bfloat16(views), self.manifest.operating_point
+        negligible = point.probability(logits[:, -1].cpu().numpy()) <= min(RESCORE_ABOVE, point.threshold / 4)
+        rows = torch.from_numpy(~negligible)
+        rows[0] = True  # so that a processor whose bfloat16 strays is caught in every batch
+        exact = self.engines.exact(views[rows])
+        if not point.slope * (exact - logits[rows])[:, -1].abs().max() <= MAX_BFLOAT16_ERROR:
+            return self.engines.exact(views)
         logits[rows] = exact
         return logits
 

@@ -20,11 +20,12 @@ from lungfusion.errors import InputError
 from lungfusion.evaluation.operating_point import OperatingPoint
 from lungfusion.files import atomic, clear_leftovers, hash_file, hash_values, read_json, read_versioned, write_json
 from lungfusion.inference.findings import Search
-from lungfusion.inference.manifest import PACKAGED_FILES, Manifest
+from lungfusion.inference.manifest import Manifest, packaged_files
 from lungfusion.inference.model import Model
 from lungfusion.lifecycle.model_card import Card
 from lungfusion.networks.classifier import Classifier
-from lungfusion.reports.transforms import ReadViewsd
+from lungfusion.networks.looks import Looks
+from lungfusion.reports.transforms import InBatches, ReadViewsd
 from lungfusion.scans.validation import to_hounsfield
 from lungfusion.tables import XYZ
 from lungfusion.tracking.lineage import LINEAGE_FORMAT
@@ -33,13 +34,15 @@ from lungfusion.training.bundles import build
 PARITY_TOLERANCE = 0.02
 
 
-class _AllDecisions(nn.Module):
-    def __init__(self, network: Classifier) -> None:
+class _Method(nn.Module):
+    """The exporter takes only a `forward`."""
+
+    def __init__(self, network: Classifier, name: str) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.name = network, name
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.network.decisions(image)
+        return getattr(self.network, self.name)(image)
 
 
 def build_package(
@@ -65,14 +68,17 @@ def build_package(
             shutil.copyfile(training / name, models / name)
         for name in ("train", "inference"):
             _apply_overrides(package / "configs" / f"{name}.yaml", overrides)
-        ids = ("network", "views", "preprocessing")
-        network, views, preprocessing = build(package, ["inference"], {"device": "cpu"}, *ids)
+        ids = ("network", "views", "looks", "preprocessing")
+        network, views, looks, preprocessing = build(package, ["inference"], {"device": "cpu"}, *ids)
         described = {"kind": type(views).__name__, **asdict(views)}
-        _require_same({"network": network.settings, "views": described}, lineage, bundle)
-        export_graph(network.eval(), views.offsets.shape[:-1], models / "model.onnx")
-        hashes = {name: hash_file(models / name) for name in PACKAGED_FILES}
+        (evaluated,) = build(package, ["train"], {"initialize": []}, "looks")
+        _require_same(
+            {"network": network.settings, "views": described, "looks": looks}, lineage | {"looks": evaluated}, bundle
+        )
+        export_graphs(network.eval(), views.offsets.shape[:-1], looks, models)
+        hashes = {name: hash_file(models / name) for name in packaged_files(looks)}
         manifest = Manifest(
-            lineage["model"], network.settings, described, network.decision_names(), point, metrics, hashes
+            lineage["model"], network.settings, described, network.decision_names(), point, metrics, hashes, looks
         )
         manifest.write(package)
         _check_parity(package, network, preprocessing, bundle)
@@ -103,11 +109,17 @@ def _apply_overrides(path: Path, overrides: Mapping[str, Any]) -> None:
         yaml.dump(config, path)
 
 
-def export_graph(network: Classifier, shape: torch.Size, path: Path) -> None:
+def export_graphs(network: Classifier, shape: torch.Size, looks: Looks, folder: Path) -> None:
+    _export(_Method(network, "decisions"), shape, folder / "model.onnx")
+    if looks.glance:
+        _export(_Method(network, "glance"), shape, folder / "glance.onnx")
+
+
+def _export(module: nn.Module, shape: torch.Size, path: Path) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _AllDecisions(network).eval(),
+            module.eval(),
             (torch.zeros(2, *shape),),
             input_names=["image"],
             output_names=["pred"],
@@ -128,10 +140,10 @@ def _check_parity(package: Path, network: Classifier, preprocessing: Compose, bu
     search = Search(scan, None, pd.concat([nodules[XYZ], nodules[XYZ] + 9]))
     start = preprocessing.get_index_of_first(lambda step: isinstance(step, ReadViewsd)) or 0
     batch: Any = preprocessing({"scan": scan, "search": search}, start=start)
-    expected = network.decisions(batch["image"].as_subclass(Tensor)).numpy()
     model = Model(package, torch.device("cpu"))
-    model.screen = None
-    if not np.allclose(model.decisions(scan, search.points), expected, atol=PARITY_TOLERANCE):
+    model.use_bfloat16 = False
+    expected = InBatches(model.manifest.looks)(batch["image"], network).numpy()
+    if not np.allclose(model.decisions(scan, search.points)[:, -1], expected[:, -1], atol=PARITY_TOLERANCE):
         raise InputError(
             f"{bundle}/configs/inference.yaml: the compiled model disagrees with it; a package applies only `views` "
             "and the network, so move any other transform of `preprocessing` into one of those"

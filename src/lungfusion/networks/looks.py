@@ -47,5 +47,8 @@ class Looks:
         return logits
 
 
+ONE_LOOK = Looks()
+
+
 def _share(logits: Tensor, cut: float) -> Tensor:
     return ((logits - cut) / RAMP).clamp(0, 1)

@@ -10,12 +10,13 @@ from lungfusion.datasets.store import open_store
 from lungfusion.errors import InputError
 from lungfusion.evaluation.calibration import fit_operating_point
 from lungfusion.evaluation.report import write_report
-from lungfusion.evaluation.scores import headline_cpms, labelled
+from lungfusion.evaluation.scores import glance_effect, headline_cpms, labelled
 from lungfusion.files import atomic, read_json, write_json
 from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, bundle_inputs, read_settings
 from lungfusion.tracking.evaluations import log_evaluation
 from lungfusion.tracking.lineage import fingerprints
 from lungfusion.training.bundles import build
+from lungfusion.training.scoring import GLANCED
 
 
 def evaluate(model: str) -> None:
@@ -36,6 +37,10 @@ def evaluate(model: str) -> None:
             )
     by_fold = {name: _decisions(model, name, "test") for name in tests}
     decisions = pd.concat(by_fold.values()).sort_index()
+    glance = glance_effect(test, decisions.final, decisions[GLANCED])
+    glance["used"] = glance["dismissed"] > 0 and glance["lost_nodules"] == 0
+    final = GLANCED if glance["used"] else "final"
+    decisions = decisions.assign(final=decisions[final]).drop(columns=GLANCED)
 
     rate = settings["fp_per_scan"]
     if len(tests) > 1:
@@ -47,17 +52,17 @@ def evaluate(model: str) -> None:
     else:
         (name,) = tests
         validation = store.select(folds[name]["validation"])
-        point = fit_operating_point(validation, _decisions(model, name, "validation").final, rate)
+        point = fit_operating_point(validation, _decisions(model, name, "validation")[final], rate)
         judges = {name: point}
     margins = pd.concat(
-        pd.Series(judge.probability(by_fold[name].final) - judge.threshold, by_fold[name].index)
+        pd.Series(judge.probability(by_fold[name][final]) - judge.threshold, by_fold[name].index)
         for name, judge in judges.items()
     )
 
     folder = OUTPUTS / model / "evaluation"
     with atomic(folder) as partial:
         metrics = write_report(model, test, decisions, point, margins, partial)
-        metrics["folds"] = len(tests)
+        metrics |= {"folds": len(tests), "glance": glance}
         if len(tests) > 1:  # settings tend to be tuned on the first fold
             later = store.select(tested - next(iter(tests.values())))
             metrics["without_first_fold"] = headline_cpms(later, decisions.final)

@@ -16,12 +16,13 @@ def package(model: str) -> None:
     folds = read_folds(SPLIT, open_store(STORE))
     fold = packaged_fold(folds)
     patients = sorted(folds[fold]["train"] + folds[fold]["validation"])
+    metrics = read_json(folder / "metrics.json")
     manifest = build_package(
         bundle=Path("bundles", model),
-        overrides=read_settings(model),
+        overrides=read_settings(model) | ({} if metrics["glance"]["used"] else {"looks::glance": False}),
         training=folder / "training" / fold,
         point=OperatingPoint(**read_json(folder / "evaluation" / "operating_point.json")),
-        metrics=read_json(folder / "metrics.json"),
+        metrics=metrics,
         card=Card(settings["notes"], len(patients), patients if settings["public_patients"] else []),
         output=folder / "package",
     )

@@ -13,6 +13,7 @@ from lungfusion.candidates.files import read_candidates
 from lungfusion.errors import InputError
 from lungfusion.inference.findings import conclude, search_scan
 from lungfusion.inference.manifest import read_manifest
+from lungfusion.networks.looks import ONE_LOOK, Looks
 from lungfusion.reports.batch import joined, no_match, write_tables
 from lungfusion.scans.reader import open_scans, read_scan
 from lungfusion.scans.sampler import read_views
@@ -63,11 +64,15 @@ class ReadViewsd(Transform):
         return data | {"image": image}
 
 
+@dataclass(eq=False)
 class InBatches(Inferer):
     """Every decision of the network, a few candidates at a time."""
 
+    looks: Looks = ONE_LOOK
+
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return torch.cat([network.decisions(batch) for batch in inputs.as_subclass(torch.Tensor).split(BATCH_SIZE)])
+        batches, columns = inputs.as_subclass(torch.Tensor).split(BATCH_SIZE), len(network.decision_names())
+        return torch.cat([self.looks.decisions(batch, network.glance, network.decisions, columns) for batch in batches])
 
 
 class Findingsd(Transform):

@@ -15,15 +15,25 @@ from lungfusion.evaluation.operating_point import OperatingPoint
 from lungfusion.evaluation.report import submission_table
 from lungfusion.evaluation.scores import froc_of, rank_metrics
 from lungfusion.files import write_json
+from lungfusion.networks.looks import ONE_LOOK, Looks
 from lungfusion.parallel import progress
 from lungfusion.tables import write_table
 
+GLANCED = "final after the glance"
 
+
+@dataclass(eq=False)
 class AllDecisions(Inferer):
-    """Every level's logits, in float32, so that close scores do not tie."""
+    """Every level's logits for every candidate, then the final one after the glance. In float32, so that none tie."""
+
+    looks: Looks = ONE_LOOK
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return network.decisions(inputs)
+        logits = self.looks.mirrored(inputs, network.decisions)
+        final = logits[:, -1:]
+        if self.looks.glance:
+            final = self.looks.after_glance(network.glance(inputs), final)
+        return torch.cat([logits, final], dim=1)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -32,9 +42,9 @@ class ScoringSession:
     output_dir: str
 
     def decisions(self) -> pd.DataFrame:
-        """One column of logits for each decision, indexed like the store's candidates."""
+        """A column of logits for each decision and one for `GLANCED`, indexed like the store's candidates."""
         evaluator: Any = self.evaluator
-        batches, names = evaluator.data_loader.dataset, evaluator.network.decision_names()
+        batches, names = evaluator.data_loader.dataset, [*evaluator.network.decision_names(), GLANCED]
         logits = [np.empty((0, len(names)), np.float32)]
         steps = progress(range(len(batches)), "scoring", len(batches))
 
@@ -51,7 +61,7 @@ class ScoringSession:
     def run(self) -> None:
         """Write `submission.csv`, with uncalibrated scores, and `metrics.json`."""
         store = self.evaluator.data_loader.dataset.store  # type: ignore[union-attr]
-        logits = self.decisions().final
+        logits = self.decisions()[GLANCED]
         scores = pd.Series(OperatingPoint().probability(logits), logits.index)
         write_table(Path(self.output_dir, "submission.csv"), submission_table(store, scores))
         metrics = rank_metrics(store, logits) | {"cpm": froc_of(store, logits).cpm()}
