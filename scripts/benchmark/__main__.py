@@ -115,13 +115,12 @@ def scoring(scans: dict[str, dict]) -> None:
 
 
 def network(scans: dict[str, dict]) -> None:
-    for model, full_width in NETWORKS:
-        ours, stock = (
-            contend("network_alone", model=model, full_width=full_width, ours=side) for side in (True, False)
-        )
-        report(
-            f"{model}{' at width 32' * full_width}: the network alone, {len(ours['scores'])} candidates", ours, stock
-        )
+    inputs = next(iter(scans.values()))
+    for model in MODELS:
+        stock = contend("network_alone", model=model, **inputs, ours=False, glance=False)
+        for glance, label in ((True, ""), (False, ", without the glance")):
+            ours = contend("network_alone", model=model, **inputs, ours=True, glance=glance)
+            report(f"{model}: the network alone on {len(ours['scores'])}{label}", ours, stock)
 
 
 def training(scans: dict[str, dict]) -> None:

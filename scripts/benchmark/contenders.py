@@ -7,26 +7,28 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import islice, repeat
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import lungfusion  # isort: skip  # first, for the environment that it sets
 import numpy as np
 import pandas as pd
 import torch
 
-from lungfusion.inference.engines import NETWORKS, OpenVinoEngine, TorchEngine
+from lungfusion.inference.engines import NETWORKS
 from lungfusion.inference.findings import read_with, search_scan
 from lungfusion.inference.manifest import read_manifest
+from lungfusion.inference.model import BATCH_SIZE as OUR_BATCH_SIZE
 from lungfusion.locations import shipped_root
-from lungfusion.networks.devices import has_fast_bfloat16, pick_device
+from lungfusion.networks.devices import pick_device
 from lungfusion.networks.weights import with_weights
+from lungfusion.scans.sampler import read_views, window
 from lungfusion.tables import XYZ
 
 DEVICE = pick_device()
 GPU = DEVICE.type == "cuda"
-FULL_WIDTH = {"width": 32, "branch_widths": [64, 128, 128], "hidden": 256}
+FULL_WIDTH = {"width": 32, "branch_widths": [64, 128, 128], "hidden": 256, "glance": False}
 BATCH_SIZE, WARM_UP, STEPS = (128, 20, 100) if GPU else (32, 2, 6)
 
 
@@ -60,40 +62,30 @@ def stock_scoring(model: str, scan: str, candidates: str, route: str) -> dict:
 
     def work():
         dataset = to_views(stock.load(Path(scan)), points, manifest.build_views())
-        return manifest.operating_point.probability(stock.score(network, dataset, DEVICE))
+        return manifest.operating_point.probability(stock.score(network, manifest.looks, dataset, DEVICE))
 
     return timed(work)
 
 
-def network_alone(model: str, full_width: bool, ours: bool) -> dict:
+def network_alone(model: str, scan: str, candidates: str, ours: bool, glance: bool) -> dict:
+    """From the real candidates' views, already read and on the device, to their scores."""
     import stock
 
-    from lungfusion.lifecycle.packaging import export_graph
+    loaded, points = lungfusion.load_model(model), pd.read_csv(candidates)[XYZ].to_numpy()
+    volume, views = lungfusion.read_scan(scan), loaded.views
+    parts = np.array_split(points, -(-len(points) // OUR_BATCH_SIZE[DEVICE.type]))
+    batches = [window(read_views(volume, part, views, DEVICE), views.window_hu) for part in parts]
+    loaded.manifest = manifest = replace(loaded.manifest, looks=replace(loaded.manifest.looks, glance=glance))
+    network = stock.plain(shipped(model)[0]).to(DEVICE).eval()
 
-    network, manifest = shipped(model, full_width=full_width)
-    shape = manifest.build_views().offsets.shape[:-1]
-    image = torch.rand(96 if full_width else 256, *shape, device=DEVICE)
-    with TemporaryDirectory() as folder, torch.inference_mode(not ours):
+    @torch.inference_mode()
+    def run(image):
         if ours:
-            (models := Path(folder, "models")).mkdir()
-            torch.save(network.state_dict(), models / "model.pt")
-            manifest.network.update(network.settings)
-            if not GPU:
-                export_graph(network.eval(), shape, models / "model.onnx")
-            settings = {"bfloat16": has_fast_bfloat16(DEVICE)}
-            run = (
-                TorchEngine(Path(folder), manifest, DEVICE, **settings)
-                if GPU
-                else OpenVinoEngine(Path(folder), manifest, **settings)
-            )
-        else:
-            network = stock.plain(network).to(DEVICE).eval()
+            return loaded.decide(image)[:, -1]
+        return torch.cat([manifest.looks.mirrored(part, network) for part in image.split(stock.BATCH_SIZE)])[:, 0].cpu()
 
-            def run(views):
-                return torch.cat([network(batch) for batch in views.split(stock.BATCH_SIZE)]).cpu().numpy()
-
-        run(image[:32])
-        return timed(lambda: manifest.operating_point.probability(run(image)[:, -1]))
+    run(batches[0])
+    return timed(lambda: manifest.operating_point.probability(np.concatenate(list(map(run, batches)))))
 
 
 def loaded_to_findings(model: str, scan: str) -> dict:
@@ -103,13 +95,14 @@ def loaded_to_findings(model: str, scan: str) -> dict:
 
 
 def our_training(model: str, full_width: bool, store: str, split: str) -> dict:
-    """The bundle's own trainer. Only the optimiser and the number of slices are set, to equal the baseline's."""
+    """The bundle's own trainer. The optimiser, the slices and the missing glance equal the baseline's."""
     from ignite.engine import Events
 
     from lungfusion.training.bundles import build
 
     settings = {"dataset_dir": store, "split_file": split, "optimizer": "adamw", "slices_per_step": 6}
     settings |= {"epochs": 1, "steps_per_epoch": WARM_UP + STEPS, "batch_size": BATCH_SIZE, "compile_on_gpu": True}
+    settings |= {"network_def::glance": False} if model == "msh_cnn" else {}
     settings |= {f"network_def::{key}": value for key, value in FULL_WIDTH.items() if full_width}
     (trainer,) = build(shipped_root() / "bundles" / model, ["train"], settings, "train::trainer")
     moments = []

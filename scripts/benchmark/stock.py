@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from lungfusion.locations import usable_cores
 from lungfusion.networks.batch_norm import NarrowBatchNorm3d
 from lungfusion.networks.classifier import Classifier
+from lungfusion.networks.convolution import PaddedConv3d
+from lungfusion.networks.looks import Looks
 from lungfusion.networks.mfmpf import MFMPF
 from lungfusion.networks.mfmpf.hierarchy import SliceModule
 from lungfusion.scans.views import NestedCubes, Views
@@ -42,6 +44,8 @@ def plain(network: Classifier) -> Classifier:
     for layer in network.modules():
         if isinstance(layer, NarrowBatchNorm3d):
             layer.__class__ = nn.BatchNorm3d
+        elif isinstance(layer, PaddedConv3d):
+            layer.__class__ = nn.Conv3d
     return network
 
 
@@ -109,9 +113,12 @@ def views_by_resample(image: Tensor, points: np.ndarray, views: Views) -> Datase
 
 
 @torch.inference_mode()
-def score(network: nn.Module, dataset: Dataset, device: torch.device) -> np.ndarray:
+def score(network: nn.Module, looks: Looks, dataset: Dataset, device: torch.device) -> np.ndarray:
+    """The whole network on every candidate, and on the same mirror images as ours. There is no glance."""
     loader = DataLoader(dataset, batch_size=BATCH_SIZE, num_workers=workers(device))
-    return torch.cat([network(batch.as_subclass(Tensor).to(device)).cpu() for batch in loader])[:, 0].numpy()
+    return torch.cat([looks.mirrored(batch.as_subclass(Tensor).to(device), network).cpu() for batch in loader])[
+        :, 0
+    ].numpy()
 
 
 def workers(device: torch.device) -> int:
