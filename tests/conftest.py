@@ -1,3 +1,4 @@
+import math
 import os
 import sys
 from dataclasses import dataclass, replace
@@ -58,6 +59,7 @@ class Outcome:
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Run the command line in this process."""
+    monkeypatch.setattr("lungfusion.parallel.SECONDS_BETWEEN_LOG_LINES", math.inf)
 
     def run(*arguments):
         capsys.readouterr()

@@ -18,6 +18,7 @@ from lungfusion.candidates.matching import hits
 from lungfusion.inference.engines import torch_engines
 from lungfusion.locations import MODELS, shipped_root
 from lungfusion.reports.batch import folder_name
+from lungfusion.scans.folders import scan_groups
 from lungfusion.scans.sampler import read_views
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tables import POINT, XYZ
@@ -106,6 +107,22 @@ def test_one_bad_scan_does_not_stop_the_rest(chest, cli, workers):
     assert outcome.status == 1
     assert [line.split(": ")[1] for line in outcome.err.splitlines()] == ["bad.nii", "twin/chest.nii", "gone.mha"]
     assert set(pd.read_csv("out/findings.csv").seriesuid) == {"chest"}
+
+
+def test_a_folder_of_many_scans_is_read_in_parts_and_no_series_is_cut(chest, phantom, cli):
+    slices, studies = slices_of(phantom[0]), Path("studies")
+    for name, half in (("upper", slices[:40]), ("lower", slices[40:])):
+        write(half, studies / "one" / name)
+    (studies / "notes").mkdir()
+    (studies / "notes/readme.txt").write_text("no scan here")
+    shutil.copy(chest, studies)
+    (studies / "bad.nii").write_text("not a scan")
+    assert sorted(map(len, scan_groups(studies))) == [1, 1, 1, len(slices)]
+    assert cli("predict", studies, "-o", "out").error().startswith("error: studies/bad.nii")
+    first, second = (rows[XYZ].to_numpy() for _, rows in pd.read_csv("out/findings.csv").groupby("seriesuid"))
+    np.testing.assert_allclose(first, second, atol=0.01)
+    shutil.copytree(studies / "notes", studies / "notes/more")
+    assert "holds no CT series" in cli("predict", studies / "notes", "-o", "out").error()
 
 
 def test_python_raises_for_a_bad_scan_after_writing_the_rest(chest):

@@ -48,9 +48,9 @@ views:
 looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
   _target_: lungfusion.networks.looks.Looks
   glance: true
-  glance_cut: -2.0
+  glance_cut: -0.5
   mirrors: true
-  mirror_cut: -1.0
+  mirror_cut: 0.5
 
 device: {_target_: lungfusion.networks.devices.pick_device}
 network:

@@ -1,5 +1,6 @@
 """The `lungfusion` command. Each command imports what it needs, so that `--help` is instant."""
 
+import atexit
 import gc
 import sqlite3
 import warnings
@@ -38,6 +39,7 @@ app.add_typer(stages.app, name="stage")
 def main() -> None:
     warnings.filterwarnings("ignore", module="pydicom")  # its warnings quote header values
     gc.set_threshold(100_000)  # the default spends half a second on collections while PyTorch is imported
+    atexit.register(gc.freeze)  # and as long again on a last one
     try:
         app(prog_name="lungfusion")
     except Exception as error:

@@ -71,7 +71,7 @@ def predict(
                 errors.append(str(outcome))
                 continue
             seriesuid, result = outcome
-            if supplied is not None and result.scores.empty:
+            if result is None:
                 unscored.append(seriesuid)
                 continue
             results.append(result)
@@ -131,7 +131,9 @@ def _model_at(package: Path) -> Model:
 
 def _predict_one(
     package: Path, supplied: pd.DataFrame | None, supplied_name: object, with_reports: bool, scan: Scan, path: Path
-) -> _Result:
+) -> _Result | None:
+    if supplied is not None and not (supplied.seriesuid == scan.seriesuid).any():
+        return None
     reading = read_with(_model_at(package), search_scan(scan, path, supplied, supplied_name))
     reports = {"report.html": render_html(reading).encode(errors="replace")} if with_reports else {}
     errors = []

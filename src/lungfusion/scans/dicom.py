@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ import numpy as np
 import pydicom
 import SimpleITK
 from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_partial
 from pydicom.misc import is_dicom
+from pydicom.tag import Tag
 
 from lungfusion.errors import InputError
 from lungfusion.locations import usable_cores
@@ -22,6 +25,7 @@ SAME_POSITION_MM = 0.01
 POSITION_TOLERANCE_MM = 0.1  # positions are often written with one or two decimals
 MIN_SLICES = 3
 PIXEL_DATA = 0x7FE00010
+SERIES_UID = Tag("SeriesInstanceUID")
 END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 
 
@@ -64,6 +68,13 @@ def find_series(files: Iterable[Path]) -> dict[str, list[Frame] | InputError]:
             found[uid] = damaged[folders[0]] if folders else frames
             blamed.update(folders)
     return found | {str(folder): error for folder, error in damaged.items() if folder not in blamed}
+
+
+def series_of(path: Path) -> str | None:
+    """A file's SeriesInstanceUID, from the start of its header alone. `find_series` reports any damage."""
+    with suppress(Exception), path.open("rb") as file:
+        return str(read_partial(file, lambda tag, *_: tag > SERIES_UID, specific_tags=[SERIES_UID]).SeriesInstanceUID)
+    return None
 
 
 def describe_contents(files: Iterable[Path]) -> str:

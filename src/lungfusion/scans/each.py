@@ -1,6 +1,9 @@
 """Do the same work for every scan that a user names, where one bad scan must not stop the rest."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -8,12 +11,25 @@ from typing import TypeVar
 from lungfusion.errors import InputError
 from lungfusion.locations import usable_cores
 from lungfusion.parallel import parallel_map, progress
-from lungfusion.scans.reader import open_scans
+from lungfusion.scans.folders import scan_groups
+from lungfusion.scans.reader import open_scans, readers_among
 from lungfusion.scans.scan import Scan
 
 Result = TypeVar("Result")
 CORES_PER_SCAN = 2  # one scan's own threads keep about this many busy
 MAX_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What one worker reads: all of a path that the user gave, or some `files` below it."""
+
+    given: Path
+    files: list[Path] | None = None
+
+    @property
+    def name(self) -> Path:
+        return Path(os.path.commonpath(self.files)) if self.files else self.given
 
 
 def map_scans(
@@ -27,30 +43,43 @@ def map_scans(
     """For each series at each path, its seriesuid and result, or the error that it met."""
     paths = [path.absolute() for path in paths] if ray_address else paths
     workers = workers or min(usable_cores() // CORES_PER_SCAN, MAX_WORKERS)
-    outcomes = parallel_map(partial(_at_path, work), paths, workers=workers, ray_address=ray_address)
+    parts = [part for path in paths for part in _parts(path)]
+    outcomes = parallel_map(partial(_read_part, work), parts, workers=workers, ray_address=ray_address)
     first_seen: dict[str, Path] = {}
-    for found, path in zip(progress(outcomes, description, len(paths)), paths, strict=True):
+    answered = set()
+    for found, part in zip(progress(outcomes, description, len(parts)), parts, strict=True):
         for outcome in found:
+            answered.add(part.given)
             if isinstance(outcome, InputError):
                 yield outcome
-            elif outcome[0] in first_seen:
-                yield InputError(f"{path}: has the same seriesuid as {first_seen[outcome[0]]}; rename or omit one")
+            elif (twin := first_seen.get(outcome[0])) is not None:
+                yield InputError(f"{part.name}: has the same seriesuid as {twin}; rename or omit one")
             else:
-                first_seen[outcome[0]] = path
+                first_seen[outcome[0]] = part.name
                 yield outcome
+    for path in paths:
+        if path not in answered:  # read whole, it says what it holds instead of scans
+            yield from _read_part(work, _Part(path))
 
 
-def _at_path(work: Callable[[Scan, Path], Result], path: Path) -> list[tuple[str, Result] | InputError]:
+def _parts(path: Path) -> list[_Part]:
+    with suppress(OSError):  # reading the whole will report it
+        if path.is_dir() and len(groups := scan_groups(path)) > 1:
+            return [_Part(path, files) for files in groups]
+    return [_Part(path)]
+
+
+def _read_part(work: Callable[[Scan, Path], Result], part: _Part) -> list[tuple[str, Result] | InputError]:
     outcomes: list[tuple[str, Result] | InputError] = []
     try:
-        with open_scans(path) as readers:
+        with nullcontext(readers_among(part.files, part.name)) if part.files else open_scans(part.given) as readers:
             for seriesuid, read in readers.items():
                 try:
-                    outcomes.append((seriesuid, work(read(), path)))
+                    outcomes.append((seriesuid, work(read(), part.name)))
                 except (InputError, OSError, MemoryError) as error:
-                    outcomes.append(_one_line(error, path))
+                    outcomes.append(_one_line(error, part.name))
     except (InputError, OSError) as error:
-        outcomes.append(_one_line(error, path))
+        outcomes.append(_one_line(error, part.name))
     return outcomes
 
 

@@ -65,16 +65,21 @@ def visible_files(folder: Path) -> list[Path]:
 def _find(path: Path) -> ScanReaders:
     if path.is_file() and path.suffix.lower() != ".dcm":
         return {volume_name(path) or path.name: partial(_read_file, path)}
+    files = [path] if path.is_file() else visible_files(path)
+    if readers := readers_among(files, path):
+        return readers
     from lungfusion.scans.dicom import describe_contents
 
-    files = [path] if path.is_file() else visible_files(path)
+    raise InputError(f"{path}: holds {describe_contents(files)}; give a whole chest CT series")
+
+
+def readers_among(files: list[Path], folder: Path) -> ScanReaders:
+    """The scans in these files of `folder`, if any."""
     volumes = [file for file in files if volume_name(file)]
-    series = dicom_readers([file for file in files if not volume_name(file)], path)
+    series = dicom_readers([file for file in files if not volume_name(file)], folder)
     readers = series | {volume_name(file) or "": partial(_read_file, file) for file in volumes}
     if len(readers) < len(series) + len(volumes):
-        raise InputError(f"{path}: two scans share a name, which is their seriesuid; rename one")
-    if not readers:
-        raise InputError(f"{path}: holds {describe_contents(files)}; give a whole chest CT series")
+        raise InputError(f"{folder}: two scans share a name, which is their seriesuid; rename one")
     return readers
 
 

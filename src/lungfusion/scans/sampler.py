@@ -62,11 +62,10 @@ def sample(blocks: Blocks, offsets: Tensor, *, nearest: bool = False) -> Tensor:
     size = torch.tensor(voxels.shape[:0:-1])[:, None].to(voxels.device, non_blocking=True)
     # The nudge makes a point halfway between two voxels pick the same one in any batch.
     centre = blocks.to_voxels[..., 3:] + (0.5001 if nearest else 0.5)
-    grid = torch.baddbmm(
-        (2 * centre / size - 1).mT,
-        offsets.to(voxels.device, non_blocking=True).reshape(1, -1, 3).expand(len(voxels), -1, -1),
-        (2 * blocks.to_voxels[..., :3] / size).mT,
-    )
+    points = offsets.to(voxels.device, non_blocking=True).reshape(-1, 3).T
+    # With the points along the last axis, this is one wide product and not many of three columns.
+    grid = (2 * blocks.to_voxels[..., :3] / size).flatten(0, 1).mm(points).unflatten(0, (-1, 3))
+    grid = grid.add_(2 * centre / size - 1).mT
     mode = "nearest" if nearest else "bilinear"
     values = functional.grid_sample(voxels[:, None].float(), grid[:, None, None], mode, align_corners=False)
     return values.view(len(voxels), *offsets.shape[:-1]).add_(AIR_HU)
