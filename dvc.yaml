@@ -62,9 +62,11 @@ stages:
         - bundles/${key}/configs/train.yaml
         - ${src}/networks/${item}
         - ${src}/networks/batch_norm.py
+        - ${src}/networks/classifier.py
         - ${src}/networks/convolution.py
         - ${src}/networks/devices.py
         - ${src}/networks/weights.py
+        - ${src}/datasets/splits.py
         - ${src}/datasets/store.py
         - ${src}/scans/insertion.py
         - ${src}/scans/sampler.py
@@ -83,13 +85,16 @@ stages:
         - outputs/store
         - outputs/split.json
         - outputs/${key}/training
+        - outputs/settings/${key}.json
         - outputs/settings/evaluate.json
         - bundles/${key}/configs/train.yaml
         - bundles/${key}/configs/evaluate.yaml
         - ${src}/candidates/matching.py
         - ${src}/candidates/merging.py
         - ${src}/evaluation
+        - ${src}/networks/${item}
         - ${src}/networks/looks.py
+        - ${src}/training/scoring.py
         - ${src}/pipeline/evaluate.py
       outs:
         - outputs/${key}/evaluation
@@ -105,9 +110,11 @@ stages:
         - outputs/${key}/evaluation
         - outputs/${key}/metrics.json
         - outputs/split.json
+        - outputs/settings/${key}.json
         - outputs/settings/card.json
         - bundles/${key}/configs
         - bundles/${key}/docs/data_license.txt
+        - ${src}/networks/${item}
         - ${src}/inference/manifest.py
         - ${src}/lifecycle/packaging.py
         - ${src}/lifecycle/model_card.py

@@ -7,14 +7,19 @@ import shutil
 import sys
 from pathlib import Path
 
+from lungfusion.files import read_yaml
 from lungfusion.inference.manifest import read_manifest
 from lungfusion.locations import MODELS, shipped_root
 
 if __name__ == "__main__":
     for model in MODELS:
         package = Path(sys.argv[1] if len(sys.argv) > 1 else "outputs", model, "package")
-        bundle = shipped_root() / "bundles" / model
-        print(read_manifest(package).version)
+        bundle, version = shipped_root() / "bundles" / model, read_manifest(package).version
+        for config in ("configs/train.yaml", "configs/inference.yaml"):
+            if read_yaml(package / config) != read_yaml(bundle / config):
+                sys.exit(f"{package / config}: differs from the bundle's, which must match the shipped weights")
         shutil.rmtree(bundle / "models")
-        for folder in ("configs", "docs", "models"):
-            shutil.copytree(package / folder, bundle / folder, dirs_exist_ok=True)
+        shutil.copytree(package / "models", bundle / "models")
+        for name in ("configs/metadata.json", "docs/README.md"):
+            shutil.copyfile(package / name, bundle / name)
+        print(version)

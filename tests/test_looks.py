@@ -1,7 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from lungfusion.datasets.store import Store
+from lungfusion.evaluation.scores import glance_effect
 from lungfusion.networks.looks import Looks
 from lungfusion.networks.msh_cnn import MSHCNN, WithGlance
 
@@ -52,3 +55,14 @@ def test_the_glance_trains_apart_from_the_network():
     WithGlance(network)(torch.rand(2, 3, 20, 20, 20))[:, 1].sum().backward()
     moved = {name.split(".")[0] for name, weights in network.named_parameters() if weights.grad.any()}
     assert moved == {"small"}
+
+
+@pytest.mark.parametrize(("nodule_after", "lost"), [(5.0, 0), (-0.6, 1), (-30.0, 1)])
+def test_a_nodule_that_the_glance_demotes_counts_as_lost(nodule_after, lost):
+    places = pd.DataFrame({"coordX": 20.0 * np.arange(20), "coordY": 0.0, "coordZ": 0.0, "volume": 0})
+    volumes = pd.DataFrame({"kind": ["scan"], "patient_id": ["a"]})
+    nodules, candidates = places[:1].assign(diameter_mm=6.0), places.assign(diameter_mm=0.0)
+    store = Store(None, "", volumes, nodules, nodules[:0], candidates, places[:0])
+    without = pd.Series([5.0, *np.linspace(1, -17, 19)])
+    glanced = without.clip(lower=-12).mask(without.index == 0, nodule_after)
+    assert glance_effect(store, without, glanced) == {"dismissed": (5 + lost) / 20, "lost_nodules": lost, "nodules": 1}

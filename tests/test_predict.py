@@ -1,6 +1,9 @@
 import json
+import os
 import shutil
 import sys
+import time
+import zipfile
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -11,13 +14,14 @@ import pandas as pd
 import pytest
 import torch
 from dicom_files import SERIES, enhanced, slices_of, write
-from processes import run
+from processes import run, wait_until
 
 import lungfusion
 from lungfusion.candidates.matching import hits
 from lungfusion.inference.engines import torch_engines
 from lungfusion.locations import MODELS, shipped_root
 from lungfusion.reports.batch import folder_name
+from lungfusion.scans.each import map_scans
 from lungfusion.scans.folders import scan_groups
 from lungfusion.scans.sampler import read_views
 from lungfusion.scans.volume_files import write_volume_file
@@ -25,6 +29,8 @@ from lungfusion.tables import POINT, XYZ
 
 NO_SOCKETS = """
 import sys
+import time
+import zipfile
 def refuse(event, arguments):
     if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
         print("CONNECTS", arguments[1:], flush=True)
@@ -115,14 +121,32 @@ def test_a_folder_of_many_scans_is_read_in_parts_and_no_series_is_cut(chest, pha
         write(half, studies / "one" / name)
     (studies / "notes").mkdir()
     (studies / "notes/readme.txt").write_text("no scan here")
-    shutil.copy(chest, studies)
+    for name, member in (("packed", chest), ("viewer", studies / "notes/readme.txt")):
+        with zipfile.ZipFile(studies / f"{name}.zip", "w") as archive:
+            archive.write(member)
     (studies / "bad.nii").write_text("not a scan")
-    assert sorted(map(len, scan_groups(studies))) == [1, 1, 1, len(slices)]
+    assert sorted(map(len, scan_groups(studies))) == [1, 1, 1, 1, len(slices)]
     assert cli("predict", studies, "-o", "out").error().startswith("error: studies/bad.nii")
     first, second = (rows[XYZ].to_numpy() for _, rows in pd.read_csv("out/findings.csv").groupby("seriesuid"))
     np.testing.assert_allclose(first, second, atol=0.01)
     shutil.copytree(studies / "notes", studies / "notes/more")
     assert "holds no CT series" in cli("predict", studies / "notes", "-o", "out").error()
+
+
+def exhausts(scan, path):
+    if scan.seriesuid == "large":
+        raise torch.OutOfMemoryError
+    if scan.seriesuid == "fatal":
+        wait_until(Path("finished").exists)
+        time.sleep(2)  # for that result to reach the parent
+        os._exit(1)
+    Path("finished").touch()
+
+
+@pytest.mark.parametrize(("name", "workers"), [("large", 1), pytest.param("fatal", 2, marks=pytest.mark.slow)])
+def test_running_out_of_memory_keeps_the_finished_scans(chest, name, workers):
+    finished, error = map_scans(exhausts, [chest, Path(shutil.copy(chest, f"{name}.nii"))], "", workers=workers)
+    assert finished == ("chest", None) and "memory" in str(error)
 
 
 def test_python_raises_for_a_bad_scan_after_writing_the_rest(chest):

@@ -75,7 +75,8 @@ def network_alone(model: str, scan: str, candidates: str, ours: bool, glance: bo
     volume, views = lungfusion.read_scan(scan), loaded.views
     parts = np.array_split(points, -(-len(points) // OUR_BATCH_SIZE[DEVICE.type]))
     batches = [window(read_views(volume, part, views, DEVICE), views.window_hu) for part in parts]
-    loaded.manifest = manifest = replace(loaded.manifest, looks=replace(loaded.manifest.looks, glance=glance))
+    looks = loaded.manifest.looks
+    loaded.manifest = manifest = replace(loaded.manifest, looks=looks if glance else replace(looks, glance=False))
     network = stock.plain(shipped(model)[0]).to(DEVICE).eval()
 
     @torch.inference_mode()

@@ -7,10 +7,11 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from lungfusion.errors import InputError
 from lungfusion.locations import usable_cores
@@ -58,9 +59,15 @@ def parallel_map(
             pool.shutdown(cancel_futures=True)
 
 
+def hide_header_values() -> None:
+    """For the processes that are ours: pydicom's warnings quote what they found in a header."""
+    warnings.filterwarnings("ignore", module="pydicom")
+
+
 def _start_worker(threads: int) -> None:
     import torch
 
+    hide_header_values()
     torch.set_num_threads(threads)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
@@ -81,7 +88,12 @@ def _map_on_ray(function: Callable[[Item], Result], items: Sequence[Item], addre
 
     _require_listening(address)
     with ray.init(address, log_to_driver=False, logging_level=logging.ERROR):
-        task: Any = ray.remote(lambda item: function(item))
+
+        @ray.remote
+        def task(item: Item) -> Result:
+            hide_header_values()
+            return function(item)
+
         try:
             for result in [task.remote(item) for item in items]:
                 yield ray.get(result)

@@ -3,13 +3,13 @@
 import atexit
 import gc
 import sqlite3
-import warnings
 
 import typer
 
 from lungfusion.cli import data, detection, registry, stages
 from lungfusion.cli.output import fail
 from lungfusion.errors import InputError, root_cause
+from lungfusion.parallel import hide_header_values
 
 app = typer.Typer(
     help="Find lung nodules in chest CT. Research software, not a medical device.",
@@ -37,7 +37,7 @@ app.add_typer(stages.app, name="stage")
 
 
 def main() -> None:
-    warnings.filterwarnings("ignore", module="pydicom")  # its warnings quote header values
+    hide_header_values()
     gc.set_threshold(100_000)  # the default spends half a second on collections while PyTorch is imported
     atexit.register(gc.freeze)  # and as long again on a last one
     try:

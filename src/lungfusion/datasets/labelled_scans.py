@@ -12,7 +12,7 @@ from lungfusion.datasets.case import FINDING, Case, Job, by_series, luna16_serie
 from lungfusion.datasets.settings import Source
 from lungfusion.errors import InputError
 from lungfusion.scans.dicom import find_series
-from lungfusion.scans.reader import open_scans, visible_files
+from lungfusion.scans.reader import is_zip, open_scans, visible_files
 from lungfusion.scans.scan import require_inside
 from lungfusion.scans.volume_files import volume_name
 from lungfusion.tables import POINT, XYZ, read_table
@@ -87,7 +87,7 @@ def _read_patients(path: Path, labels: pd.DataFrame) -> dict[str, str]:
 
 def _locate_series(folder: Path) -> dict[str, Path]:
     files = visible_files(folder)
-    containers = [path for path in files if path.suffix.lower() == ".zip"]
+    containers = [path for path in files if is_zip(path)]
     others = [path for path in files if not volume_name(path) and path.suffix.lower() not in (".zip", ".csv")]
     found = [(volume_name(path) or "", path) for path in files if volume_name(path)]
     for uid, frames in find_series(others).items():

@@ -19,7 +19,7 @@ OPEN_VOLUMES = 200  # each holds a file descriptor
 
 @dataclass(frozen=True, eq=False)
 class Store:
-    """Every table has a `volume` column, which is an index of `volumes`. The format is in docs/formats.md."""
+    """Every table has a `volume` column, which is an index of `volumes`. The format is in docs/architecture.md."""
 
     folder: Path
     digest: str

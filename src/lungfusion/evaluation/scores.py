@@ -51,14 +51,14 @@ def headline_cpms(store: Store, scores: pd.Series) -> dict[str, Any]:
 
 
 def glance_effect(store: Store, without: pd.Series, glanced: pd.Series) -> dict[str, Any]:
-    """How many candidates a glance rescored, and how many nodules that took off the FROC curve."""
-    before, after = (froc_of(store, logits, crops=True) for logits in (without, glanced))
-    last = before.threshold_at(max(RATES))
+    """The share of candidates that a glance dismissed, wholly or partly, and the nodules lost at any of the rates."""
+    curves = [froc_of(store, logits, crops=True) for logits in (without, glanced)]
+    before, after = (np.array([froc.nodules.score > froc.threshold_at(rate) for rate in RATES]) for froc in curves)
     in_scans = store.of_kind(store.candidates.loc[without.index], "scan").index
     return {
         "dismissed": float((glanced != without)[in_scans].mean()),
-        "lost_nodules": int(((before.nodules.score > last) & (after.nodules.score <= last)).sum()),
-        "nodules": len(before.nodules),
+        "lost_nodules": int((before & ~after).any(axis=0).sum()),
+        "nodules": before.shape[1],
     }
 
 

@@ -28,8 +28,9 @@ class Manifest:
 
     @property
     def version(self) -> str:
-        """Names these weights, with this lineage and operating point, wherever they are copied."""
-        return f"{self.name}-{hash_values(self.sha256, asdict(self.operating_point))[:12]}"
+        """Names these weights, with this lineage, operating point and looks, wherever they are copied."""
+        looks = [asdict(self.looks)] if self.format_version > 1 else []
+        return f"{self.name}-{hash_values(self.sha256, asdict(self.operating_point), *looks)[:12]}"
 
     def build_views(self) -> Views:
         settings = dict(self.views)

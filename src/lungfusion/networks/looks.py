@@ -16,7 +16,7 @@ class Looks:
     """The cuts are uncalibrated logits. With both stages off, this is the network as its paper has it."""
 
     glance: bool = False
-    glance_cut: float = -3.5
+    glance_cut: float = -4.0
     mirrors: bool = False
     mirror_cut: float = -1.0
 

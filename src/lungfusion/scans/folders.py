@@ -3,15 +3,15 @@
 from collections import defaultdict
 from pathlib import Path
 
-from lungfusion.scans.reader import visible_files
+from lungfusion.scans.reader import is_zip, visible_files
 from lungfusion.scans.volume_files import volume_name
 
 
 def scan_groups(folder: Path) -> list[list[Path]]:
-    """Each volume file, and the other files of each subfolder. Subfolders that share a series stay together."""
+    """Each volume file and zip, and the other files of each subfolder. Subfolders that share a series stay together."""
     volumes, by_folder = [], defaultdict(list)
     for file in visible_files(folder):
-        if volume_name(file):
+        if volume_name(file) or is_zip(file):
             volumes.append([file])
         else:
             by_folder[file.parent].append(file)

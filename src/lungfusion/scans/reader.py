@@ -17,6 +17,14 @@ from lungfusion.scans.volume_files import read_volume_file, volume_name
 ScanReaders = dict[str, Callable[[], Scan]]
 
 
+class NoScanError(InputError):
+    """A folder or zip holds nothing that could be a scan."""
+
+
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
 def read_scan(path: str | Path, seriesuid: str | None = None) -> Scan:
     """Read one scan. Where `path` holds several series, `seriesuid` says which."""
     with open_scans(Path(path)) as readers:
@@ -32,7 +40,7 @@ def open_scans(path: Path) -> Iterator[ScanReaders]:
     """For each series at `path`, its seriesuid and a function that reads it."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder; check the path")
-    if path.is_file() and path.suffix.lower() == ".zip":
+    if path.is_file() and is_zip(path):
         with TemporaryDirectory(prefix="lungfusion-") as folder:
             unpack_zip(path, Path(folder))
             with _named_as(folder, path):
@@ -48,7 +56,7 @@ def _named_as(folder: str, archive: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(str(error).replace(folder, str(archive))) from error
+        raise type(error)(str(error).replace(folder, str(archive))) from error
 
 
 def visible_files(folder: Path) -> list[Path]:
@@ -70,7 +78,7 @@ def _find(path: Path) -> ScanReaders:
         return readers
     from lungfusion.scans.dicom import describe_contents
 
-    raise InputError(f"{path}: holds {describe_contents(files)}; give a whole chest CT series")
+    raise NoScanError(f"{path}: holds {describe_contents(files)}; give a whole chest CT series")
 
 
 def readers_among(files: list[Path], folder: Path) -> ScanReaders:

@@ -37,21 +37,18 @@ def read_volume_file(path: Path) -> Scan:
     return scan.upright()
 
 
-def data_files(path: Path) -> list[Path]:
-    """The files that a MetaImage or NRRD header points to. They must lie beside it."""
+def _require_data_beside(path: Path) -> None:
+    """A MetaImage or NRRD header may point only to files in its own folder."""
     with path.open("rb") as file:
         header = file.read(MAX_HEADER_BYTES)
     names = [name.decode(errors="replace").strip() for name in DATA_FILE.findall(header)]
     if not names and len(header) == MAX_HEADER_BYTES and not re.search(rb"\n\r?\n", header):
         raise InputError(f"{path}: its header does not end; the file is damaged, so export it again")
-    files = []
     for name in (name for name in names if name.upper() != "LOCAL"):
         if Path(name).name != name.removeprefix("./") or name.startswith("LIST") or re.search(r"[%\\\0~]", name):
             raise InputError(f"{path}: its header names data outside its own folder; keep one data file beside it")
         if len(name) > 255 or not (path.parent / name).is_file():
             raise InputError(f"{path}: its data file is missing; put the .raw or .zraw file beside the header")
-        files.append(path.parent / name)
-    return files
 
 
 def _damaged(path: Path) -> InputError:
@@ -94,7 +91,7 @@ def _read_nifti(path: Path) -> tuple[Array, Array]:
 def _read_itk(path: Path) -> tuple[Array, Array]:
     import SimpleITK
 
-    data_files(path)
+    _require_data_beside(path)
     reader = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
     reader.SetImageIO("NrrdImageIO" if path.suffix.lower() == ".nrrd" else "MetaImageIO")
