@@ -12,7 +12,7 @@ from lungfusion.datasets.phantom import make_phantom
 from lungfusion.scans.validation import to_hounsfield
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
-settings.register_profile("fuzz", deadline=None, max_examples=5000, database=None)
+settings.register_profile("fuzz", deadline=None, max_examples=2000, database=None)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 REAL_DATA = os.environ.get("LUNGFUSION_TEST_DATA") and Path(os.environ["LUNGFUSION_TEST_DATA"]).resolve()

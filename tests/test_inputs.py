@@ -19,6 +19,8 @@ import pytest
 import requests
 import SimpleITK
 from dicom_files import PATIENT, SERIES, compress_with_itk, enhanced, set_pixels, slices_of, write, zipped
+from hypothesis import given
+from hypothesis import strategies as st
 from processes import invoke, run, server
 from pydicom import uid
 from pydicom.fileset import FileSet
@@ -402,6 +404,32 @@ def test_filename_never_names_a_file_on_the_server(clean, served, at):
     assert not list(at.iterdir())
     named = {"dataframe_records": [{"scan": "", "filename": str(clean[0])}]}
     assert requests.post(f"{served[0]}/invocations", json=named).status_code == 400
+
+
+JSON_VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from([*XYZ, "seriesuid", ""]), inner),
+    max_leaves=8,
+)
+
+
+@pytest.fixture(scope="module")
+def cube(phantom, tmp_path_factory):
+    corner = phantom[0].around(phantom[1][XYZ].to_numpy()[0], 8)
+    return saved(replace(corner, affine=np.diag([*corner.spacing, 1])), tmp_path_factory.mktemp("cube") / "cube.nii")
+
+
+@given(
+    changes=st.dictionaries(st.sampled_from(["scan", "filename", "candidates", "other"]), JSON_VALUES, max_size=2),
+    stem=st.text(),
+    rows=st.lists(st.lists(st.floats(0, 16) | JSON_VALUES, min_size=3, max_size=3), max_size=2),
+)
+def test_any_upload_gets_findings_or_a_refusal(served, cube, changes, stem, rows):
+    scan = base64.b64encode(cube.read_bytes()).decode()
+    record = {"scan": scan, "filename": f"{stem}.nii", "candidates": rows} | changes
+    reply = requests.post(f"{served[0]}/invocations", json={"dataframe_records": [record]})
+    assert (reply.status_code, list(reply.json())) in [(200, ["predictions"]), (400, ["error_code", "message"])]
+    assert scan[:40] not in reply.text
 
 
 def test_bad_requests_get_short_replies_and_leave_the_server_up(clean, served):

@@ -4,10 +4,14 @@ import ast
 import re
 import shlex
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 import typer
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from processes import REPOSITORY, run
 
 from lungfusion.cli.main import app
@@ -25,6 +29,21 @@ def test_a_package_imports_only_from_those_before_it():
             module = getattr(node, "module", None) or ""
             if module.startswith("lungfusion.") and not layer.startswith("__"):
                 assert LAYERS.index(module.split(".")[1]) <= LAYERS.index(layer), f"{path} imports {module}"
+
+
+def test_every_library_that_the_source_imports_is_declared():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    requirements = [*project["dependencies"], *extras["idc"], *extras["ray"]]
+    declared = {canonicalize_name(Requirement(each).name) for each in requirements}
+    sources = "\n".join(path.read_text() for path in SOURCE.rglob("*.py"))
+    imported = set(
+        re.findall(r"^ *(?:import (?=[\w.]+(?: as \w+)?$)|from (?=[\w.]+ import ))(\w+)", sources, re.MULTILINE)
+    )
+    homes = packages_distributions()
+    libraries = imported - sys.stdlib_module_names - {"lungfusion"}
+    assert "torch" in libraries
+    assert not {name for name in libraries if declared.isdisjoint(map(canonicalize_name, homes[name]))}
 
 
 def test_help_imports_nothing_heavy():

@@ -10,6 +10,7 @@ card:
     These weights saw a small part of LIDC-IDRI: ten whole scans, all from GE scanners, and crops around
     nodules of other patients. LUNA16 is drawn from LIDC-IDRI, so any LUNA16 score of these weights would be
     contaminated. To train on all of it, run `lungfusion download luna16`, set `recipe: luna16_finder` and `data:` in
-    params.yaml, and run `dvc repro`. The training settings were revised once after seeing the first fold's scores,
-    so the rows without that fold are the less biased ones. The finder's ranking and the lung mask were tuned in these
-    scans, and the figures use a later lung mask than the training did, one that leaves out bowel gas.
+    params.yaml, and run `dvc repro`. The figures are somewhat optimistic. The training settings were revised after
+    seeing the first fold's scores. The lung mask, the finder's ranking, the mirrors and the glance's cut were chosen
+    with these patients in view. MFMPF was trained on the candidates of an earlier finder, so its lineage names
+    another store than the one that it was evaluated on.

@@ -10,7 +10,7 @@ class InputError(ValueError):
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a misspelt name, with the nearest one that exists."""
-    nearest = get_close_matches(name, list(known), n=1, cutoff=0)
+    nearest = get_close_matches(name.lower(), list(known), n=1, cutoff=0)
     return InputError(f"unknown {kind} '{name}'" + (f"; did you mean '{nearest[0]}'?" if nearest else ""))
 
 

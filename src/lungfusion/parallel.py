@@ -60,7 +60,7 @@ def parallel_map(
 
 
 def hide_header_values() -> None:
-    """For the processes that are ours: pydicom's warnings quote what they found in a header."""
+    """For a command, a worker or a server: pydicom's warnings quote what they found in a header."""
     warnings.filterwarnings("ignore", module="pydicom")
 
 

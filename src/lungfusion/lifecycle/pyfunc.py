@@ -25,6 +25,7 @@ from lungfusion.errors import InputError
 from lungfusion.inference.findings import FINDING_TYPES, read_with, search_scan
 from lungfusion.inference.model import Model
 from lungfusion.locations import PACKAGE, copy_code
+from lungfusion.parallel import hide_header_values
 from lungfusion.reports.batch import no_match
 from lungfusion.scans.reader import open_scans
 from lungfusion.scans.volume_files import SUFFIXES
@@ -49,6 +50,7 @@ class NoduleFinder(PythonModel):
     _skip_type_hint_validation = True  # SIGNATURE says it all
 
     def load_context(self, context: Any) -> None:
+        hide_header_values()
         self._model = Model(Path(context.artifacts[PACKAGE_ARTIFACT]))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
