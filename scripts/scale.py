@@ -25,6 +25,7 @@ from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tables import XYZ
 
 CANDIDATES_PER_SCAN = 7550
+PREDICTED_PER_SCAN = 20
 TRAINING = {"epochs": 1, "steps_per_epoch": 30, "val_negatives": 200}
 
 
@@ -41,6 +42,7 @@ def lay_out(scans: list, count: int) -> None:
     table = pd.concat(tables)
     table.to_csv("data/candidates_V2.csv", index=False)
     table[table["class"] == 1].to_csv("data/annotations.csv", index=False)
+    table.groupby("seriesuid").head(PREDICTED_PER_SCAN).to_csv("few.csv", index=False)
     table.seriesuid.drop_duplicates().to_csv("list.csv", index=False)
     sources = read_yaml(Path("configs/recipes/luna16.yaml"))["sources"]
     Path("params.yaml").write_text(f"recipe: own\ndata: data\nsources: {sources}\nmsh_cnn: {TRAINING}\n")
@@ -65,7 +67,7 @@ def main() -> None:
     parser.add_argument("--counts", nargs="+", type=int, default=[10, 100])
     arguments = parser.parse_args()
     scans = [read_scan(path) for path in arguments.scans]
-    print("| Scans | Candidates | Store | prepare | train, 30 steps | froc |\n|---|---|---|---|---|---|")
+    print("| Scans | Candidates | Store | prepare | train, 30 steps | froc | predict |\n|---|---|---|---|---|---|---|")
     for count in arguments.counts:
         with TemporaryDirectory() as folder:
             init_project(Path(folder))
@@ -77,11 +79,18 @@ def main() -> None:
             train = measure("stage", "train", "msh_cnn")
             tables = ("data/candidates_V2.csv", "--annotations", "data/annotations.csv", "--seriesuids", "list.csv")
             froc = measure("froc", *tables, "-o", "out")
+            predict = measure("predict", "data/subset0", "--candidates", "few.csv", "-o", "out")
             size = sum(path.stat().st_size for path in Path("outputs/store").rglob("*.npy"))
-            print(
-                f"| {count} | {count * CANDIDATES_PER_SCAN:,} | {size / 1e9:.1f} GB | {prepare} | {train} | {froc} |",
-                flush=True,
+            cells = (
+                str(count),
+                f"{count * CANDIDATES_PER_SCAN:,}",
+                f"{size / 1e9:.1f} GB",
+                prepare,
+                train,
+                froc,
+                predict,
             )
+            print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

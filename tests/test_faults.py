@@ -45,6 +45,14 @@ def kill_during(command, started, within):
         time.sleep(np.random.default_rng([SEED, len(str(command))]).uniform(0, within))
 
 
+def fails_for_lack_of_room(command, file_bytes):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
+
+    result = subprocess.run(command, preexec_fn=no_room, capture_output=True, text=True)
+    assert result.returncode == 1 and "Traceback" not in result.stderr and "disk" in result.stderr
+
+
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
@@ -73,21 +81,19 @@ def test_a_write_that_fails_is_one_line_and_loses_no_earlier_result(project, sta
     arguments, folder, _ = STAGES[stage]
     expected = contents(folder)
 
-    def no_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (700_000, 700_000))
-
-    result = subprocess.run(["lungfusion", "stage", *arguments], preexec_fn=no_room, capture_output=True, text=True)
-    assert result.returncode == 1 and "Traceback" not in result.stderr and "disk" in result.stderr
+    fails_for_lack_of_room(["lungfusion", "stage", *arguments], 700_000)
     assert contents(folder) == expected
 
 
-def test_the_registry_survives_kills_and_races(project):
+def test_the_registry_survives_kills_races_and_failing_writes(project):
     register, promote = ["lungfusion", "register"], ["lungfusion", "promote", "msh_cnn", "--policy", "any.yaml"]
     lock = Path(".lungfusion/registry.lock")
+    fails_for_lack_of_room(register, 100_000)
     lock.unlink(missing_ok=True)
     kill_during(register, lock.exists, 6)
     with ThreadPoolExecutor(2) as both:
         list(both.map(lambda _: run(*register), range(2)))
+    fails_for_lack_of_room(promote, 100_000)
     lock.unlink(missing_ok=True)
     kill_during(promote, lock.exists, 2)
     run(*promote)

@@ -150,6 +150,11 @@ def whole_process(scans: dict[str, dict]) -> None:
             f"{model}, {name}: decoded volume to findings",
             contend("loaded_to_findings", model=model, scan=inputs["scan"]),
         )
+    for name, inputs in scans.items():
+        seconds = contend("steps", scan=inputs["scan"])["steps"]
+        print(
+            f"| {name}, step by step |", ", ".join(f"{step} {each:.2f} s" for step, each in seconds.items()), "| | | |"
+        )
     report("`lungfusion --help`", process("-m", "lungfusion", "--help"), key="wall")
 
 

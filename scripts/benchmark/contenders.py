@@ -17,7 +17,7 @@ import pandas as pd
 import torch
 
 from lungfusion.inference.engines import NETWORKS
-from lungfusion.inference.findings import read_with, search_scan
+from lungfusion.inference.findings import Search, read_with, search_scan
 from lungfusion.inference.manifest import read_manifest
 from lungfusion.inference.model import BATCH_SIZE as OUR_BATCH_SIZE
 from lungfusion.locations import shipped_root
@@ -93,6 +93,32 @@ def loaded_to_findings(model: str, scan: str) -> dict:
     loaded, volume = lungfusion.load_model(model), lungfusion.read_scan(scan)
     read_with(loaded, search_scan(volume, scan))
     return timed(lambda: read_with(loaded, search_scan(volume, scan)) and None)
+
+
+def steps(scan: str) -> dict:
+    """Seconds for each step from a path to its reports, in a process that has done one scan."""
+    from lungfusion.candidates.finder import find_candidates
+    from lungfusion.candidates.lungs import find_lungs
+    from lungfusion.reports.html import render_html
+    from lungfusion.reports.structured import render_structured_report
+
+    loaded, seconds = lungfusion.load_model(), {}
+
+    def step(name: str, function: Callable, *arguments: object):
+        start = time.perf_counter()
+        result = function(*arguments)
+        seconds[name] = time.perf_counter() - start
+        return result
+
+    for _ in range(2):
+        volume = step("read", lungfusion.read_scan, scan)
+        lungs = step("lungs", find_lungs, volume)
+        search = Search(volume, lungs, step("finder", find_candidates, volume, lungs))
+        reading = step("score and measure", read_with, loaded, search)
+        step("HTML", render_html, reading)
+        if volume.dicom_frames:
+            step("DICOM SR", render_structured_report, reading)
+    return {"steps": seconds}
 
 
 def our_training(model: str, full_width: bool, store: str, split: str) -> dict:

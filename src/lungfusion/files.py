@@ -32,6 +32,10 @@ def atomic(path: Path) -> Iterator[Path]:
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
             partial.replace(path)
+    except OSError as error:
+        if error.errno and not error.filename:  # a full disk does not say which file it stopped
+            error.filename = str(path)
+        raise
     finally:
         _remove(partial)
 

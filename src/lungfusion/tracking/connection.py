@@ -21,6 +21,7 @@ ARTIFACT_COLUMNS = [
 ]
 
 logging.getLogger("mlflow").setLevel(logging.WARNING)
+logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it logs the traceback of errors that it raises
 logging.getLogger("alembic").setLevel(logging.WARNING)
 # MLflow would retry a server that has gone for several minutes a call.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")

@@ -1,6 +1,7 @@
 """Reach the model registry."""
 
 import os
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from lungfusion.errors import InputError
+from lungfusion.errors import InputError, root_cause
 from lungfusion.tracking.connection import connect
 
 PACKAGE_ARTIFACT = "package"
@@ -26,6 +27,8 @@ def registry(subject: str) -> Iterator[MlflowClient]:
         mlflow.set_tracking_uri(client.tracking_uri)
         yield client
     except MlflowException as error:
+        if isinstance(root_cause(error), sqlite3.OperationalError):  # a full disk, not a wrong name or address
+            raise
         cause = " ".join(error.message.split())[:200]
         raise InputError(
             f"{subject}: MLflow says: {cause}; check MLFLOW_TRACKING_URI and `lungfusion models`"
