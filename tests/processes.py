@@ -89,6 +89,7 @@ def new_project(folder, patients=8, **params):
     """A committed project whose pipeline takes a minute."""
     run("lungfusion", "init", folder)
     (folder / "configs/phantoms.yaml").write_text(f"patients: {patients}\nseed: 1\n")
+    set_params(folder, sources=[{"kind": "phantoms", "found_per_scan": 60}])
     set_params(folder, **{"msh_cnn": TINY, "mfmpf": TINY | {"fusion_steps": 1}} | params)
     run("git", "commit", "-am", "Shrink the demo", cwd=folder)
     return folder

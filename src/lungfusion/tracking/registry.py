@@ -31,7 +31,7 @@ def registry(subject: str) -> Iterator[MlflowClient]:
             raise
         cause = " ".join(error.message.split())[:200]
         raise InputError(
-            f"{subject}: MLflow says: {cause}; check MLFLOW_TRACKING_URI and `lungfusion models`"
+            f"{subject}: MLflow says: {cause}; check MLFLOW_TRACKING_URI, `lungfusion models` and the disk"
         ) from error
     finally:
         mlflow.set_tracking_uri(exported)  # it sets the variable too, which would pin later calls to this project
