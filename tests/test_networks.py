@@ -52,16 +52,17 @@ def test_bilateral_and_trilateral_equal_a_plain_loop(sigma_laplacian):
     np.testing.assert_allclose(filtered(module), expected, atol=1e-5)
 
 
-def test_narrow_batch_norm_equals_pytorchs_in_values_gradients_and_statistics():
+@pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 2e-2)])
+def test_narrow_batch_norm_equals_pytorchs_in_values_gradients_and_statistics(precision, tolerance):
     torch.manual_seed(0)
-    features = (torch.randn(4, 7, 5, 6, 4) * 3 + 2).contiguous(memory_format=torch.channels_last_3d)
-    weights, direction, results = torch.randn(7), torch.randn(4, 7, 5, 6, 4), []
+    features = (torch.randn(4, 7, 5, 6, 4) * 3 + 2).to(precision, memory_format=torch.channels_last_3d)
+    weights, direction, results = torch.randn(7), torch.randn(4, 7, 5, 6, 4, dtype=precision), []
     for layer in (NarrowBatchNorm3d(7), nn.BatchNorm3d(7)):
         layer.weight.data.copy_(weights)
         inputs = features.clone().requires_grad_()
         (output := layer(inputs)).backward(direction)
         results.append([output, inputs.grad, layer.weight.grad, layer.bias.grad, layer.eval()(features)])
-    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
 
 
 def test_the_two_streams_integrate_the_scales_in_opposite_orders():

@@ -10,7 +10,7 @@ output_dir: outputs/manual/mfmpf
 initial_weights: null  # a model.pt to fine-tune
 seed: 0
 
-epochs: 18
+epochs: 28
 steps_per_epoch: 50
 batch_size: 32
 optimizer: muon  # or adam, adamw

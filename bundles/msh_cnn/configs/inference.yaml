@@ -8,7 +8,7 @@ candidates_file: null  # score these points instead of the finder's
 
 network_def:
   _target_: lungfusion.networks.msh_cnn.MSHCNN
-  width: 8
+  width: 16
   branch_widths: [16, 48, 64]
   hidden: 64
   dropout: 0.1

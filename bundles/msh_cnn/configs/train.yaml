@@ -10,7 +10,7 @@ output_dir: outputs/manual/msh_cnn
 initial_weights: null  # a model.pt to fine-tune
 seed: 0
 
-epochs: 42
+epochs: 50
 steps_per_epoch: 50
 batch_size: 32
 optimizer: muon  # or adam, adamw
@@ -28,7 +28,7 @@ val_negatives: 5000
 
 network_def:
   _target_: lungfusion.networks.msh_cnn.MSHCNN
-  width: 8
+  width: 16
   branch_widths: [16, 48, 64]
   hidden: 64
   dropout: 0.1

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-FOLD = 8  # neighbouring voxels that share one row
+FOLD = 32  # neighbouring voxels that share one row
 
 
 class NarrowBatchNorm3d(nn.BatchNorm3d):
@@ -28,8 +28,7 @@ class NarrowBatchNorm3d(nn.BatchNorm3d):
 
     @torch.jit.unused
     def _can_fold(self, features: Tensor) -> bool:
-        on_cpu = features.device.type == "cpu" and features.dtype == torch.float32
-        return self.training and on_cpu and features[:, 0].numel() % FOLD == 0
+        return self.training and features.device.type == "cpu" and features[:, 0].numel() % FOLD == 0
 
     @torch.jit.unused
     def _train_folded(self, features: Tensor) -> Tensor:
@@ -37,7 +36,9 @@ class NarrowBatchNorm3d(nn.BatchNorm3d):
         voxels = features.permute(0, 2, 3, 4, 1)
         rows = voxels.reshape(-1, FOLD * self.num_features)
         with torch.no_grad():
-            means, variances = (lanes.view(FOLD, -1) for lanes in torch.batch_norm_update_stats(rows, None, None, 0))
+            # Running statistics are given only so that those of bfloat16 rows come back in float32.
+            lanes = torch.batch_norm_update_stats(rows, *torch.zeros(2, rows.shape[1]), 0)
+            means, variances = (each.view(FOLD, -1) for each in lanes)
             mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
             count = FOLD * len(rows)
             self.running_mean.lerp_(mean, self.rate)
@@ -53,20 +54,22 @@ class _Normalise(torch.autograd.Function):
     ) -> Tensor:
         context.save_for_backward(rows, weight, mean, variance)
         context.eps = eps
-        scale = weight * (variance + eps).rsqrt()
-        return torch.addcmul((bias - mean * scale).repeat(FOLD), rows, scale.repeat(FOLD))
+        return nn.functional.batch_norm(rows, *_by_lane(mean, variance, weight, bias), eps=eps)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight, mean, variance = context.saved_tensors
-        statistics = (weight.repeat(FOLD), mean.repeat(FOLD), variance.repeat(FOLD))
         _, by_weight, by_bias = torch.ops.aten.native_batch_norm_backward(
-            gradient, rows, *statistics, None, None, False, context.eps, [False, True, True]
+            gradient, rows, *_by_lane(weight, mean, variance), None, None, False, context.eps, [False, True, True]
         )
         by_weight, by_bias = by_weight.view(FOLD, -1).sum(0), by_bias.view(FOLD, -1).sum(0)
         inverse_deviation, count = (variance + context.eps).rsqrt(), FOLD * len(rows)
         scale = weight * inverse_deviation
         slope = -scale * inverse_deviation * by_weight / count
         offset = -scale * by_bias / count - slope * mean
-        by_rows = torch.addcmul(offset.repeat(FOLD), rows, slope.repeat(FOLD)).addcmul_(gradient, scale.repeat(FOLD))
-        return by_rows, by_weight, by_bias, None, None, None
+        offset, slope, scale = _by_lane(offset, slope, scale).to(rows.dtype)
+        return torch.addcmul(offset, rows, slope).addcmul_(gradient, scale), by_weight, by_bias, None, None, None
+
+
+def _by_lane(*by_channel: Tensor) -> Tensor:
+    return torch.stack(by_channel).repeat(1, FOLD)
