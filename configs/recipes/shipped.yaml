@@ -10,7 +10,6 @@ card:
     These weights saw a small part of LIDC-IDRI: ten whole scans, all from GE scanners, and crops around
     nodules of other patients. LUNA16 is drawn from LIDC-IDRI, so any LUNA16 score of these weights would be
     contaminated. To train on all of it, run `lungfusion download luna16`, set `recipe: luna16_finder` and `data:` in
-    params.yaml, and run `dvc repro`. The figures are somewhat optimistic. The training settings were revised after
-    seeing the first fold's scores. The lung mask, the finder's ranking, the mirrors and the glance's cut were chosen
-    with these patients in view. MFMPF was trained on the candidates of an earlier finder, so its lineage names
-    another store than the one that it was evaluated on.
+    params.yaml, and run `dvc repro`. The figures are somewhat optimistic: the training settings, the lung mask, the
+    finder's ranking, the mirrors and the glance's cut were chosen with these patients in view. Masses over 30 mm,
+    which LIDC-IDRI does not mark as nodules, were negatives in training.

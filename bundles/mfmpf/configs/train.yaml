@@ -48,7 +48,7 @@ views:
 looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
   _target_: lungfusion.networks.looks.Looks
   glance: true
-  glance_cut: -0.5
+  glance_cut: -2.0
   mirrors: true
   mirror_cut: 0.5
 
