@@ -31,7 +31,8 @@ class Model:
         self.views = manifest.build_views()
         on_cpu = device.type == "cpu"
         self.engines = openvino_engines(package, manifest) if on_cpu else torch_engines(package, manifest, device)
-        self.use_bfloat16 = has_fast_bfloat16(device)
+        # What passes a glance would mostly be scored again in float32, so a second screen only costs time.
+        self.use_bfloat16 = has_fast_bfloat16(device) and not manifest.looks.glance
 
     def decisions(self, scan: Scan, points: Array) -> Array:
         """For points in LPS millimetres, the logits of each of the manifest's `decisions`. The last is final."""
