@@ -53,8 +53,16 @@ def test_gas_that_touches_a_lung_is_left_out():
 
 def test_marks_on_one_structure_are_merged():
     points = np.array([[0, 0, 0], [9, 0, 0], [-9, 0, 0], [40, 0, 0], [48, 0, 0]], float)
-    kept = merge_marks(points, np.array([0.8, 0.9, 0.7, 0.6, 0.5]), np.array([21, 4, 4, 4, 4]))
+    kept = merge_marks(points, np.array([3, 5, 2, 1, 0]), np.array([21, 4, 4, 4, 4]))
     assert kept.tolist() == [1, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("distance", "logit", "kept"), [(16, 4.3, [0]), (16, 2, [0]), (16, 7, [1, 0]), (20, 4.3, [1, 0]), (20, 2, [0, 1])]
+)
+def test_a_lobe_joins_its_nodule_and_a_neighbour_does_not(distance, logit, kept):
+    points = np.array([[0, 0, 0], [0, distance, 0]], float)
+    assert merge_marks(points, np.array([4, logit]), np.array([21, 9])).tolist() == kept
 
 
 @pytest.mark.parametrize(("diameter", "hu"), [(5, 20), (12, -550), (26, 20)])

@@ -7,6 +7,8 @@ from lungfusion.scans.scan import Array
 
 MIN_MERGE_RADIUS_MM = 5.0
 REACH_PER_DIAMETER = 0.7  # more than a half, because the finder's scales are coarse
+TOUCH_PER_DIAMETER = 0.6
+LOBE_MARGIN = 1.0  # logits; a small blob that scores this much above the large one beside it is a nodule of its own
 
 
 def strongest_apart(points: Array, scores: Array, radii: Array) -> Array:
@@ -21,12 +23,17 @@ def strongest_apart(points: Array, scores: Array, radii: Array) -> Array:
     return np.array(kept, dtype=int)
 
 
-def merge_marks(points: Array, scores: Array, diameters: Array) -> Array:
-    """The best-scoring mark of each structure, best first. A structure is as wide as the finder saw it."""
-    radii = np.full(len(points), MIN_MERGE_RADIUS_MM)
-    # The best mark may be a small blob on a large nodule's rim, so it inherits the size of any blob that holds it.
+def merge_marks(points: Array, logits: Array, diameters: Array) -> Array:
+    """The best mark of each structure, best first. A structure is as wide as the finder saw it."""
+    radii, is_lobe = np.full(len(points), MIN_MERGE_RADIUS_MM), np.zeros(len(points), bool)
     tree = KDTree(points.reshape(-1, 3))
-    for row, held in enumerate(tree.query_ball_point(points.reshape(-1, 3), diameters / 2)):
-        reach = REACH_PER_DIAMETER * diameters[row] + np.linalg.norm(points[held] - points[row], axis=1)
-        radii[held] = np.maximum(radii[held], reach)
-    return strongest_apart(points, scores, radii)
+    for row, rows in enumerate(tree.query_ball_point(points.reshape(-1, 3), 2 * TOUCH_PER_DIAMETER * diameters)):
+        near, size = np.array(rows), diameters[row]
+        distances = np.linalg.norm(points[near] - points[row], axis=1)
+        # The best mark may be a small blob on a large nodule's rim, so it inherits the size of any blob that holds it.
+        held = distances <= size / 2
+        radii[near[held]] = np.maximum(radii[near[held]], REACH_PER_DIAMETER * size + distances[held])
+        touching = (diameters[near] < size) & (distances < TOUCH_PER_DIAMETER * (size + diameters[near]))
+        is_lobe[near] |= touching & (logits[near] < logits[row] + LOBE_MARGIN)
+    whole = np.flatnonzero(~is_lobe)
+    return whole[strongest_apart(points[whole], logits[whole], radii[whole])]

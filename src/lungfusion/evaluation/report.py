@@ -35,26 +35,26 @@ def write_report(
     name: str, test: Store, decisions: pd.DataFrame, point: OperatingPoint, margins: pd.Series, folder: Path
 ) -> dict[str, Any]:
     """Returns the metrics. A margin is above zero where a threshold fixed on other patients calls a finding."""
-    scores = pd.Series(point.probability(decisions.final), decisions.index)
+    logits = decisions.final
+    scores = pd.Series(point.probability(logits), logits.index)
     baseline, labels = intensity_baseline(test), labelled(test)
-    froc, baseline_froc = froc_of(test, scores), froc_of(test, baseline)
-    with_crops = froc_of(test, scores, crops=True)
+    froc, baseline_froc = froc_of(test, logits, scores), froc_of(test, baseline)
+    with_crops = froc_of(test, logits, scores, crops=True)
     curves = {name: froc, "Mean intensity": baseline_froc}
     metrics: dict[str, Any] = froc.summary() | rank_metrics(test, scores) | {"candidates": len(scores)}
     metrics["baseline"] = {"cpm": baseline_froc.cpm(), "auc": rank_metrics(test, baseline)["auc"]}
     if (test.volumes.kind == "crop").any():
         curves[f"{name}, with crops"] = with_crops
         metrics["with_crops"] = headline(with_crops)
-        metrics["with_crops"]["sensitivity_at_threshold"] = froc_of(test, margins, crops=True).above(0)["sensitivity"]
-    metrics["at_threshold"] = froc_of(test, margins).above(0) | {"threshold": point.threshold}
-    metrics["classification"] = classification(
-        labels.to_numpy(), decisions.final[labels.index].to_numpy(), 0, froc.scans
-    )
+        at_threshold = froc_of(test, logits, margins, crops=True).above(0)
+        metrics["with_crops"]["sensitivity_at_threshold"] = at_threshold["sensitivity"]
+    metrics["at_threshold"] = froc_of(test, logits, margins).above(0) | {"threshold": point.threshold}
+    metrics["classification"] = classification(labels.to_numpy(), logits[labels.index].to_numpy(), 0, froc.scans)
 
     data = "phantoms" if (test.volumes.dataset == "phantoms").all() else "scans"
     froc.nodules["seriesuid"] = test.volumes.seriesuid[froc.nodules.volume].to_numpy()
     write_froc_files(curves, point.threshold, f"FROC on {froc.scans} unseen {data}", folder)
-    write_table(folder / "submission.csv", submission_table(test, scores))
+    write_table(folder / "submission.csv", submission_table(test, logits, scores))
     _write_roc(test, decisions, folder)
     _write_misses(test, with_crops, point.threshold, folder / "misses.png")
     if len(decisions.columns) > 1:
@@ -64,9 +64,9 @@ def write_report(
     return metrics
 
 
-def submission_table(test: Store, scores: pd.Series) -> pd.DataFrame:
+def submission_table(test: Store, logits: pd.Series, scores: pd.Series) -> pd.DataFrame:
     """The marks on whole scans, in LUNA16's form."""
-    marks = marks_of(test, scores)
+    marks = marks_of(test, logits, scores)
     named = marks.assign(seriesuid=test.volumes.seriesuid[marks.volume].to_numpy(), probability=marks.score)
     return named[[*POINT, "probability"]]
 

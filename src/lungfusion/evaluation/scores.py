@@ -15,21 +15,25 @@ from lungfusion.tables import XYZ
 BASELINE_RADIUS_MM = 2.0
 
 
-def marks_of(store: Store, scores: pd.Series) -> pd.DataFrame:
-    """The marks on whole scans, as `predict` would give them: the finder's are merged, supplied ones are not."""
-    marks = store.of_kind(store.candidates.join(scores.rename("score").astype(float), how="inner"), "scan")
+def marks_of(store: Store, logits: pd.Series, scores: pd.Series | None = None) -> pd.DataFrame:
+    """The marks on whole scans, as `predict` would give them: the finder's are merged, supplied ones are not.
+
+    The network's `logits` decide the merging. They are also each mark's score, unless `scores` are given.
+    """
+    marks = store.of_kind(store.candidates.join(logits.rename("score").astype(float), how="inner"), "scan")
     kept = [
         rows.index[merge_marks(rows[XYZ].to_numpy(), rows.score.to_numpy(), rows.diameter_mm.to_numpy())]
         if rows.diameter_mm.any()
         else rows.index
         for _, rows in marks.groupby("volume")
     ]
-    return marks.loc[np.concatenate(kept)] if kept else marks
+    marks = marks.loc[np.concatenate(kept)] if kept else marks
+    return marks if scores is None else marks.assign(score=scores[marks.index].astype(float))
 
 
-def froc_of(store: Store, scores: pd.Series, *, crops: bool = False) -> Froc:
-    scans = store.volumes.index[store.volumes.kind == "scan"]
-    froc = match(marks_of(store, scores), store.nodules, store.excluded, list(scans), "volume")
+def froc_of(store: Store, logits: pd.Series, scores: pd.Series | None = None, *, crops: bool = False) -> Froc:
+    scans, scores = store.volumes.index[store.volumes.kind == "scan"], logits if scores is None else scores
+    froc = match(marks_of(store, logits, scores), store.nodules, store.excluded, list(scans), "volume")
     if not crops:
         return froc
     cubes = store.of_kind(store.candidates, "crop")
@@ -42,11 +46,11 @@ def headline(froc: Froc) -> dict[str, Any]:
     return {key: summary[key] for key in ("cpm", "cpm_low", "cpm_high", "scans", "nodules")}
 
 
-def headline_cpms(store: Store, scores: pd.Series) -> dict[str, Any]:
+def headline_cpms(store: Store, logits: pd.Series) -> dict[str, Any]:
     """The headline on whole scans, and under "with_crops" where there are any."""
-    figures = headline(froc_of(store, scores))
+    figures = headline(froc_of(store, logits))
     if (store.volumes.kind == "crop").any():
-        figures["with_crops"] = headline(froc_of(store, scores, crops=True))
+        figures["with_crops"] = headline(froc_of(store, logits, crops=True))
     return figures
 
 

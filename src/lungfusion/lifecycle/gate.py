@@ -46,11 +46,11 @@ class Contender:
 
     def froc(self, test: Store) -> Froc:
         by_volume = test.candidates[test.candidates.scored].groupby("volume")
-        scores = [
-            pd.Series(self.model.score(test.scan(volume), rows[XYZ].to_numpy()), rows.index)
+        logits = pd.concat(
+            pd.Series(self.model.decisions(test.scan(volume), rows[XYZ].to_numpy())[:, -1], rows.index)
             for volume, rows in progress(by_volume, self.model.manifest.version, len(by_volume))
-        ]
-        return froc_of(test, pd.concat(scores))
+        )
+        return froc_of(test, logits, pd.Series(self.model.manifest.operating_point.probability(logits), logits.index))
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class ScoringSession:
         store = self.evaluator.data_loader.dataset.store  # type: ignore[union-attr]
         logits = self.decisions()[GLANCED]
         scores = pd.Series(OperatingPoint().probability(logits), logits.index)
-        write_table(Path(self.output_dir, "submission.csv"), submission_table(store, scores))
+        write_table(Path(self.output_dir, "submission.csv"), submission_table(store, logits, scores))
         metrics = rank_metrics(store, logits) | {"cpm": froc_of(store, logits).cpm()}
         write_json(Path(self.output_dir, "metrics.json"), metrics)
         print(metrics)
