@@ -47,7 +47,7 @@ views:
 looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
   _target_: lungfusion.networks.looks.Looks
   glance: "@network_def::glance"
-  glance_cut: -4.0
+  glance_cut: -5.0
   mirrors: true
   mirror_cut: -1.0
 
