@@ -37,6 +37,7 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 NETWORKS = [("msh_cnn", False), ("msh_cnn", True), ("mfmpf", False)]
+disagreements: list[str] = []
 
 
 def process(*command: object) -> dict:
@@ -68,7 +69,7 @@ def report(work: str, ours: dict, stock: dict | None = None, *, key: str = "seco
     cells = [cell(stock), f"{stock[key] / ours[key]:.1f}x"] if stock else ["", ""]
     print("|", " | ".join([work, cell(ours), *cells, "" if gap is None else f"{gap:.4f}"]), "|", flush=True)
     if must_agree and gap is not None and not gap <= TOLERANCE:
-        sys.exit(f"the scores differ by more than {TOLERANCE}")
+        disagreements.append(work)
 
 
 def write_inputs(path: Path, number: int) -> tuple[str, dict]:
@@ -95,21 +96,11 @@ def scoring(scans: dict[str, dict]) -> None:
             work = f"{model}, {name}: read and score {len(ours['scores'])}"
             # Spacing interpolates twice and rounds each centre to a voxel, so that route's scores are other ones.
             report(f"{work}, against `Spacing`", ours, tutorial, must_agree=False)
-            report(
-                f"{work}, against `Resample`", ours, contend("stock_scoring", model=model, **inputs, route="resample")
-            )
-            whole = process(
-                "-m",
-                "lungfusion",
-                "predict",
-                inputs["scan"],
-                "--candidates",
-                inputs["candidates"],
-                "-m",
-                model,
-                "-o",
-                "out",
-            )
+            for glance, label in ((False, ""), (True, " with our glance")):
+                expert = contend("stock_scoring", model=model, **inputs, route="resample", glance=glance)
+                report(f"{work}, against `Resample`{label}", ours, expert)
+            options = ("--candidates", inputs["candidates"], "-m", model, "-o", "out")
+            whole = process("-m", "lungfusion", "predict", inputs["scan"], *options)
             whole["scores"] = pd.read_csv("out/scores.csv").probability.tolist()
             report(f"{work}, whole process, against `Spacing`", whole, tutorial, key="wall", must_agree=False)
 
@@ -171,6 +162,8 @@ def main() -> None:
         print("| Work | lungfusion | Stock MONAI | Ratio | Largest score difference |\n|---|---|---|---|---|")
         for name in arguments.only.split(","):
             groups[name](scans)
+    if disagreements:
+        sys.exit(f"the scores differ by more than {TOLERANCE} in: {'; '.join(disagreements)}")
 
 
 if __name__ == "__main__":

@@ -54,15 +54,16 @@ def our_scoring(model: str, scan: str, candidates: str) -> dict:
     return timed(lambda: loaded.score(lungfusion.read_scan(scan), points))
 
 
-def stock_scoring(model: str, scan: str, candidates: str, route: str) -> dict:
+def stock_scoring(model: str, scan: str, candidates: str, route: str, glance: bool = False) -> dict:
     import stock
 
     points, (network, manifest) = pd.read_csv(candidates)[XYZ].to_numpy(), shipped(model)
     network, to_views = stock.plain(network).to(DEVICE).eval(), getattr(stock, f"views_by_{route}")
+    looks = replace(manifest.looks, glance=glance)
 
     def work():
         dataset = to_views(stock.load(Path(scan)), points, manifest.build_views())
-        return manifest.operating_point.probability(stock.score(network, manifest.looks, dataset, DEVICE))
+        return manifest.operating_point.probability(stock.score(network, looks, dataset, DEVICE))
 
     return timed(work)
 

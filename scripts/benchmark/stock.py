@@ -113,12 +113,10 @@ def views_by_resample(image: Tensor, points: np.ndarray, views: Views) -> Datase
 
 
 @torch.inference_mode()
-def score(network: nn.Module, looks: Looks, dataset: Dataset, device: torch.device) -> np.ndarray:
-    """The whole network on every candidate, and on the same mirror images as ours. There is no glance."""
+def score(network: Classifier, looks: Looks, dataset: Dataset, device: torch.device) -> np.ndarray:
     loader = DataLoader(dataset, batch_size=BATCH_SIZE, num_workers=workers(device))
-    return torch.cat([looks.mirrored(batch.as_subclass(Tensor).to(device), network).cpu() for batch in loader])[
-        :, 0
-    ].numpy()
+    batches = (batch.as_subclass(Tensor).to(device) for batch in loader)
+    return torch.cat([looks.decisions(batch, network.glance, network, 1) for batch in batches])[:, 0].cpu().numpy()
 
 
 def workers(device: torch.device) -> int:
