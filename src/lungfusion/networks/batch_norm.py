@@ -37,7 +37,8 @@ class NarrowBatchNorm3d(nn.BatchNorm3d):
         rows = voxels.reshape(-1, FOLD * self.num_features)
         with torch.no_grad():
             # Running statistics are given only so that those of bfloat16 rows come back in float32.
-            lanes = torch.batch_norm_update_stats(rows, *torch.zeros(2, rows.shape[1]), 0)
+            unused = torch.zeros(2, rows.shape[1])
+            lanes = torch.batch_norm_update_stats(rows, unused[0], unused[1], 0)
             means, variances = (each.view(FOLD, -1) for each in lanes)
             mean, variance = means.mean(0), variances.mean(0) + means.var(0, correction=0)
             count = FOLD * len(rows)
@@ -54,7 +55,8 @@ class _Normalise(torch.autograd.Function):
     ) -> Tensor:
         context.save_for_backward(rows, weight, mean, variance)
         context.eps = eps
-        return nn.functional.batch_norm(rows, *_by_lane(mean, variance, weight, bias), eps=eps)
+        mean, variance, weight, bias = _by_lane(mean, variance, weight, bias)
+        return nn.functional.batch_norm(rows, mean, variance, weight, bias, eps=eps)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
