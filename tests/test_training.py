@@ -222,6 +222,8 @@ def test_every_recipe_trains(recipe, raw, cli):
         session({}, model, **settings | {"epochs": 1, "steps_per_epoch": 2, "batch_size": 4, "fusion_steps": 1}).run()
         assert np.isfinite(pd.read_csv("result/history.csv").loss).all()
         logged = json.loads(Path("result/lineage.json").read_text())["parameters"]
+        (looks,) = build(Path("bundles", model), ["train"], settings, "looks")  # these apply only after training
+        used = logged | {f"looks.{key}": value for key, value in vars(looks).items()}
         for key, value in settings.items():
-            assert "::" not in key or logged[key.replace("network_def", "network").replace("::", ".")] == value
+            assert "::" not in key or used[key.replace("network_def", "network").replace("::", ".")] == value
         shutil.rmtree("result")
