@@ -37,7 +37,7 @@ def render_html(reading: Reading) -> str:
     return TEMPLATES.get_template("report.html.jinja").render(
         scan=scan,
         model=reading.manifest,
-        scored=len(reading.scores),
+        scored=len(reading.search.candidates),
         findings=findings,
         pictured=MAX_PICTURED,
         overviews=_overviews(reading),
