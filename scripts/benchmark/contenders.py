@@ -21,7 +21,7 @@ from lungfusion.inference.findings import Search, read_with, search_scan
 from lungfusion.inference.manifest import read_manifest
 from lungfusion.inference.model import BATCH_SIZE as OUR_BATCH_SIZE
 from lungfusion.locations import shipped_root
-from lungfusion.networks.devices import has_fast_bfloat16, pick_device
+from lungfusion.networks.devices import pick_device
 from lungfusion.networks.weights import with_weights
 from lungfusion.scans.sampler import read_views, window
 from lungfusion.tables import XYZ
@@ -78,7 +78,6 @@ def network_alone(model: str, scan: str, candidates: str, ours: bool, glance: bo
     batches = [window(read_views(volume, part, views, DEVICE), views.window_hu) for part in parts]
     looks = loaded.manifest.looks
     loaded.manifest = manifest = replace(loaded.manifest, looks=looks if glance else replace(looks, glance=False))
-    loaded.use_bfloat16 = has_fast_bfloat16(DEVICE) and not manifest.looks.glance
     network = stock.plain(shipped(model)[0]).to(DEVICE).eval()
 
     @torch.inference_mode()

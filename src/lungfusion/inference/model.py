@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -31,8 +32,11 @@ class Model:
         self.views = manifest.build_views()
         on_cpu = device.type == "cpu"
         self.engines = openvino_engines(package, manifest) if on_cpu else torch_engines(package, manifest, device)
-        # What passes a glance would mostly be scored again in float32, so a second screen only costs time.
-        self.use_bfloat16 = has_fast_bfloat16(device) and not manifest.looks.glance
+
+    @cached_property
+    def use_bfloat16(self) -> bool:
+        """What passes a glance would mostly be scored again in float32, so a second screen only costs time."""
+        return has_fast_bfloat16(self.device) and not self.manifest.looks.glance
 
     def decisions(self, scan: Scan, points: Array) -> Array:
         """For points in LPS millimetres, the logits of each of the manifest's `decisions`. The last is final."""
