@@ -13,7 +13,7 @@ from planting import halves, plant
 from lungfusion.candidates.finder import find_candidates
 from lungfusion.candidates.lungs import find_lungs
 from lungfusion.candidates.matching import hits
-from lungfusion.inference.measurement import measure
+from lungfusion.findings.measurement import measure
 from lungfusion.tables import XYZ
 
 PER_SCAN = 20

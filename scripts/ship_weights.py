@@ -7,8 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from lungfusion.detection.manifest import read_manifest
 from lungfusion.files import read_yaml
-from lungfusion.inference.manifest import read_manifest
 from lungfusion.locations import MODELS, shipped_root
 
 if __name__ == "__main__":

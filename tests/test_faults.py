@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from processes import REPOSITORY, TINY, background, new_project, run, wait_until
 
-from lungfusion.inference.manifest import read_manifest
+from lungfusion.detection.manifest import read_manifest
 from lungfusion.tracking.connection import connect
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from lungfusion.candidates.matching import hits
 from lungfusion.candidates.merging import merge_marks
 from lungfusion.datasets.phantom import make_phantom
 from lungfusion.errors import InputError
-from lungfusion.inference.measurement import measure
+from lungfusion.findings.measurement import measure
 from lungfusion.scans.reader import read_scan
 from lungfusion.scans.scan import Scan
 from lungfusion.scans.volume_files import read_volume_file
@@ -92,6 +92,9 @@ def test_real_lungs_and_nodules(real_data):
         # In this patient's official mask, most of one lung has the trachea's label.
         labels = (3, 4, 5) if folder.name == "LIDC-IDRI-0006" else (3, 4)
         points = scan.voxel_to_world(np.random.default_rng(0).integers(0, scan.size, (300_000, 3)))
-        ours, theirs = look_up(lungs.mask, points), look_up(replace(official, hu=np.isin(official.hu, labels)), points)
+        ours, theirs = (
+            look_up(lungs.mask, points),
+            look_up(replace(official, values=np.isin(official.values, labels)), points),
+        )
         assert 2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()) >= 0.96
     assert reached == 12

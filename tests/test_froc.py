@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.evaluation.froc import RATES, match
-from lungfusion.evaluation.operating_point import OperatingPoint
 from lungfusion.evaluation.papers import comparison_table
 from lungfusion.tables import POINT, XYZ
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from lungfusion.evaluation.froc import match
-from lungfusion.lifecycle.gate import judge
 from lungfusion.pipeline.promotion_inputs import read_policy
+from lungfusion.registry.gate import judge
 from lungfusion.tables import XYZ
 from lungfusion.tracking.lineage import fingerprints
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from lungfusion.datasets.store import Store
+from lungfusion.detection.scoring import Looks
 from lungfusion.evaluation.scores import glance_effect
-from lungfusion.networks.looks import Looks
 from lungfusion.networks.msh_cnn import MSHCNN, WithGlance
 
 BOTH = Looks(glance=True, glance_cut=-3, mirrors=True, mirror_cut=0)

@@ -18,9 +18,9 @@ from processes import run, wait_until
 
 import lungfusion
 from lungfusion.candidates.matching import hits
-from lungfusion.inference.engines import torch_engines
+from lungfusion.detection.engines import torch_engines
+from lungfusion.detection.predict import folder_name
 from lungfusion.locations import MODELS, shipped_root
-from lungfusion.reports.batch import folder_name
 from lungfusion.scans.each import map_scans
 from lungfusion.scans.folders import scan_groups
 from lungfusion.scans.sampler import read_views

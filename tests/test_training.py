@@ -19,8 +19,8 @@ from lungfusion.datasets.prepare import prepare
 from lungfusion.datasets.settings import Source, SplitSettings
 from lungfusion.datasets.splits import make_split
 from lungfusion.datasets.store import open_store
+from lungfusion.detection.manifest import read_manifest
 from lungfusion.files import read_yaml, write_json
-from lungfusion.inference.manifest import read_manifest
 from lungfusion.locations import MODELS
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tracking.connection import connect

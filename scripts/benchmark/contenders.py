@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lungfusion.inference.engines import NETWORKS
-from lungfusion.inference.findings import Search, read_with, search_scan
-from lungfusion.inference.manifest import read_manifest
-from lungfusion.inference.model import BATCH_SIZE as OUR_BATCH_SIZE
+from lungfusion.detection.detector import BATCH_SIZE as OUR_BATCH_SIZE
+from lungfusion.detection.engines import NETWORKS
+from lungfusion.detection.manifest import read_manifest
+from lungfusion.findings.reading import Search, read_with, search_scan
 from lungfusion.locations import shipped_root
 from lungfusion.networks.devices import pick_device
 from lungfusion.networks.weights import with_weights

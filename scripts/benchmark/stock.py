@@ -8,11 +8,11 @@ from monai import transforms
 from monai.data import CacheDataset, DataLoader, Dataset
 from torch import Tensor, nn
 
+from lungfusion.detection.scoring import Looks
 from lungfusion.locations import usable_cores
 from lungfusion.networks.batch_norm import NarrowBatchNorm3d
 from lungfusion.networks.classifier import Classifier
 from lungfusion.networks.convolution import PaddedConv3d
-from lungfusion.networks.looks import Looks
 from lungfusion.networks.mfmpf import MFMPF
 from lungfusion.networks.mfmpf.hierarchy import SliceModule
 from lungfusion.scans.views import NestedCubes, Views

@@ -9,9 +9,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lungfusion.detection.detector import load_model
+    from lungfusion.detection.predict import predict
     from lungfusion.errors import InputError
-    from lungfusion.inference.model import load_model
-    from lungfusion.reports.batch import predict
     from lungfusion.scans.reader import read_scan
 
 __version__ = "0.1.0"
@@ -26,8 +26,8 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare PyTorch m
 
 _HOMES = {
     "InputError": "errors",
-    "load_model": "inference.model",
-    "predict": "reports.batch",
+    "load_model": "detection.detector",
+    "predict": "detection.predict",
     "read_scan": "scans.reader",
 }
 

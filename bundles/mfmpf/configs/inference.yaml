@@ -25,7 +25,7 @@ views:
   field: 30.0
   window_hu: [-1000, 400]
 looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
-  _target_: lungfusion.networks.looks.Looks
+  _target_: lungfusion.detection.scoring.Looks
   glance: true
   glance_cut: -2.0
   mirrors: true
@@ -41,22 +41,22 @@ network:
 preprocessing:
   _target_: Compose
   transforms:
-    - {_target_: lungfusion.reports.transforms.LoadScand}
-    - {_target_: lungfusion.reports.transforms.FindCandidatesd, candidates_file: "@candidates_file"}
-    - {_target_: lungfusion.reports.transforms.ReadViewsd, views: "@views", device: "@device"}
-    - {_target_: lungfusion.training.transforms.Windowd, views: "@views"}
+    - {_target_: lungfusion.transforms.scans.LoadScand}
+    - {_target_: lungfusion.transforms.scans.FindCandidatesd, candidates_file: "@candidates_file"}
+    - {_target_: lungfusion.transforms.scans.ReadViewsd, views: "@views", device: "@device"}
+    - {_target_: lungfusion.transforms.sampling.Windowd, views: "@views"}
 postprocessing:
   _target_: Compose
   transforms:
-    - {_target_: lungfusion.reports.transforms.Findingsd, bundle_root: "@bundle_root"}
-    - {_target_: lungfusion.reports.transforms.SaveTablesd, output_dir: "@output_dir"}
+    - {_target_: lungfusion.transforms.scans.Findingsd, bundle_root: "@bundle_root"}
+    - {_target_: lungfusion.transforms.scans.SaveTablesd, output_dir: "@output_dir"}
 
 dataset:
   _target_: Dataset
-  data: {_target_: lungfusion.reports.transforms.list_scans, path: "@dataset_dir", candidates_file: "@candidates_file"}
+  data: {_target_: lungfusion.transforms.scans.list_scans, path: "@dataset_dir", candidates_file: "@candidates_file"}
   transform: "@preprocessing"
 dataloader: {_target_: torch.utils.data.DataLoader, dataset: "@dataset", batch_size: null}  # an item is a scan's candidates
-inferer: {_target_: lungfusion.reports.transforms.InBatches, looks: "@looks"}
+inferer: {_target_: lungfusion.transforms.scans.InBatches, looks: "@looks"}
 evaluator:
   _target_: SupervisedEvaluator
   device: "@device"

@@ -46,7 +46,7 @@ views:
   field: 30.0
   window_hu: [-1000, 400]
 looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
-  _target_: lungfusion.networks.looks.Looks
+  _target_: lungfusion.detection.scoring.Looks
   glance: true
   glance_cut: -2.0
   mirrors: true
@@ -71,16 +71,16 @@ train:  # the slice networks
   loading:  # on the host
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.insertion.RandInsertNoduled, store: "@train::patients", _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.augmentation.RandLimitFieldd, store: "@train::patients", _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.augmentation.RandMoveGridd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.transforms.CutBlocksd, views: "@views"}
+      - {_target_: lungfusion.transforms.insertion.RandInsertNoduled, store: "@train::patients", _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.augmentation.RandLimitFieldd, store: "@train::patients", _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.augmentation.RandMoveGridd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.sampling.CutBlocksd, views: "@views"}
   preprocessing:  # on the device, a batch at a time; stock intensity transforms on "image" fit in here
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.augmentation.RandScannerd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.transforms.RandSampleSlicesd, views: "@views", slices: "@slices_per_step"}
-      - {_target_: lungfusion.training.transforms.Windowd, views: "@views"}
+      - {_target_: lungfusion.transforms.augmentation.RandScannerd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.sampling.RandSampleSlicesd, views: "@views", slices: "@slices_per_step"}
+      - {_target_: lungfusion.transforms.sampling.Windowd, views: "@views"}
   dataset:
     _target_: lungfusion.training.batches.DrawnBatches
     store: "@train::patients"
@@ -127,16 +127,16 @@ fusion:  # the perspective, volume and feature levels, on other patients
   loading:  # on the host
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.insertion.RandInsertNoduled, store: "@fusion::patients", _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.augmentation.RandLimitFieldd, store: "@fusion::patients", _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.augmentation.RandMoveGridd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.transforms.CutBlocksd, views: "@views"}
+      - {_target_: lungfusion.transforms.insertion.RandInsertNoduled, store: "@fusion::patients", _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.augmentation.RandLimitFieldd, store: "@fusion::patients", _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.augmentation.RandMoveGridd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.sampling.CutBlocksd, views: "@views"}
   preprocessing:
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.augmentation.RandScannerd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.transforms.SampleViewsd, views: "@views"}
-      - {_target_: lungfusion.training.transforms.Windowd, views: "@views"}
+      - {_target_: lungfusion.transforms.augmentation.RandScannerd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.sampling.SampleViewsd, views: "@views"}
+      - {_target_: lungfusion.transforms.sampling.Windowd, views: "@views"}
   dataset:
     _target_: lungfusion.training.batches.DrawnBatches
     store: "@fusion::patients"
@@ -148,7 +148,7 @@ fusion:  # the perspective, volume and feature levels, on other patients
     hard_negatives: "@hard_negatives"
     seed: "@seed"
   levels:
-    _target_: lungfusion.training.levels.FitFusionLevels
+    _target_: lungfusion.training.fusion.FitFusionLevels
     batches: "@fusion::dataset"
     prepare_batch: {_target_: lungfusion.training.engine_parts.OnDevice, preprocessing: "@fusion::preprocessing"}
     inferer: "@train::inferer"
@@ -163,12 +163,12 @@ validate:
   loading:
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.transforms.CutBlocksd, views: "@views"}
+      - {_target_: lungfusion.transforms.sampling.CutBlocksd, views: "@views"}
   preprocessing:
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.transforms.SampleViewsd, views: "@views"}
-      - {_target_: lungfusion.training.transforms.Windowd, views: "@views"}
+      - {_target_: lungfusion.transforms.sampling.SampleViewsd, views: "@views"}
+      - {_target_: lungfusion.transforms.sampling.Windowd, views: "@views"}
   dataset:
     _target_: lungfusion.training.batches.ScoredBatches
     store: "@validate::patients"

@@ -8,10 +8,10 @@ weights: "$@bundle_root + '/models/model.pt'"
 network::path: "@weights"
 validate::patients::part: "@part"
 validate::dataset::max_negatives: null
-validate::inferer: {_target_: lungfusion.training.scoring.AllDecisions, looks: "@looks"}
+validate::inferer: {_target_: lungfusion.evaluation.part.AllDecisions, looks: "@looks"}
 validate::key_metric: null
 validate::evaluator::network: "@network"
 session:
-  _target_: lungfusion.training.scoring.ScoringSession
+  _target_: lungfusion.evaluation.part.ScoringSession
   evaluator: "@validate::evaluator"
   output_dir: "@output_dir"

@@ -45,7 +45,7 @@ views:
   nearest: false
   window_hu: [-1000, 400]
 looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
-  _target_: lungfusion.networks.looks.Looks
+  _target_: lungfusion.detection.scoring.Looks
   glance: "@network_def::glance"
   glance_cut: -5.0
   mirrors: true
@@ -70,18 +70,18 @@ train:
   loading:  # on the host
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.insertion.RandInsertNoduled, store: "@train::patients", _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.augmentation.RandLimitFieldd, store: "@train::patients", _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.augmentation.RandMoveGridd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.augmentation.RandPaperMoved, _disabled_: "$not @paper_augmentation"}
-      - {_target_: lungfusion.training.transforms.CutBlocksd, views: "@views"}
+      - {_target_: lungfusion.transforms.insertion.RandInsertNoduled, store: "@train::patients", _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.augmentation.RandLimitFieldd, store: "@train::patients", _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.augmentation.RandMoveGridd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.augmentation.RandPaperMoved, _disabled_: "$not @paper_augmentation"}
+      - {_target_: lungfusion.transforms.sampling.CutBlocksd, views: "@views"}
   preprocessing:  # on the device, a batch at a time; stock intensity transforms on "image" fit in here
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.augmentation.RandScannerd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.training.transforms.SampleViewsd, views: "@views"}
-      - {_target_: lungfusion.training.transforms.Windowd, views: "@views"}
-      - {_target_: lungfusion.training.augmentation.RandPaperNoised, _disabled_: "$not @paper_augmentation"}
+      - {_target_: lungfusion.transforms.augmentation.RandScannerd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.sampling.SampleViewsd, views: "@views"}
+      - {_target_: lungfusion.transforms.sampling.Windowd, views: "@views"}
+      - {_target_: lungfusion.transforms.augmentation.RandPaperNoised, _disabled_: "$not @paper_augmentation"}
   dataset:
     _target_: lungfusion.training.batches.DrawnBatches
     store: "@train::patients"
@@ -128,12 +128,12 @@ validate:
   loading:
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.transforms.CutBlocksd, views: "@views"}
+      - {_target_: lungfusion.transforms.sampling.CutBlocksd, views: "@views"}
   preprocessing:
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.training.transforms.SampleViewsd, views: "@views"}
-      - {_target_: lungfusion.training.transforms.Windowd, views: "@views"}
+      - {_target_: lungfusion.transforms.sampling.SampleViewsd, views: "@views"}
+      - {_target_: lungfusion.transforms.sampling.Windowd, views: "@views"}
   dataset:
     _target_: lungfusion.training.batches.ScoredBatches
     store: "@validate::patients"

@@ -29,7 +29,7 @@ class Blobs:
 
 def find_blobs(scan: Scan, lungs: Lungs) -> Blobs:
     """The peaks of the Laplacian of Gaussian: some 50,000 in a chest."""
-    used = [np.flatnonzero(lungs.search.hu.any(axis=others))[[0, -1]] for others in ((0, 1), (0, 2), (1, 2))]
+    used = [np.flatnonzero(lungs.search.values.any(axis=others))[[0, -1]] for others in ((0, 1), (0, 2), (1, 2))]
     corners = scan.world_to_voxel(lungs.search.voxel_to_world(np.transpose(used)))
     margin = CONTEXT_MM / scan.spacing
     chest = scan.crop(np.rint(corners[0] - margin).astype(int), np.rint(corners[1] + margin).astype(int) + 1)

@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.spatial import ConvexHull
 
 from lungfusion.errors import InputError
-from lungfusion.scans.scan import Array, Scan
+from lungfusion.scans.scan import Array, Scan, Volume
 from lungfusion.scans.smoothing import smooth
 
 PITCH_MM = 2.0
@@ -30,17 +30,17 @@ IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0)
 class Lungs:
     """Boolean volumes on a 2 mm grid."""
 
-    mask: Scan
+    mask: Volume
     """Both lungs with their vessels and nodules."""
 
     @cached_property
-    def search(self) -> Scan:
+    def search(self) -> Volume:
         """Where a nodule's centre may lie: the lungs, the dents in their walls and a margin."""
-        return replace(self.mask, hu=_grown(self.mask.hu | _with_dents(self.mask.hu), 2))
+        return replace(self.mask, values=_grown(self.mask.values | _with_dents(self.mask.values), 2))
 
     def sides(self, points: Array) -> Array:
         """The patient's "left" or "right", by the emptiest sagittal plane; "unknown" unless it parts two lungs."""
-        profile = ndimage.uniform_filter1d(self.mask.hu.sum(axis=(0, 1)).astype(float), 5)
+        profile = ndimage.uniform_filter1d(self.mask.values.sum(axis=(0, 1)).astype(float), 5)
         lower_crest = np.minimum(np.maximum.accumulate(profile), np.maximum.accumulate(profile[::-1])[::-1])
         valley = (lower_crest - profile).argmax()
         if lower_crest[valley] - profile[valley] < MIN_VALLEY_DEPTH * profile.max():
@@ -48,12 +48,12 @@ class Lungs:
         return np.where(self.mask.world_to_voxel(points)[:, 0] > valley, "left", "right")
 
 
-def look_up(mask: Scan, points: Array) -> Array:
+def look_up(mask: Volume, points: Array) -> Array:
     """The mask's value at each point, and False outside it."""
     indices = np.rint(mask.world_to_voxel(points)).astype(int)
     within = ((indices >= 0) & (indices < mask.size)).all(axis=-1)
     i, j, k = np.clip(indices, 0, mask.size - 1).T
-    return mask.hu[k, j, i] & within
+    return mask.values[k, j, i] & within
 
 
 def find_lungs(scan: Scan, name: object = "scan") -> Lungs:
@@ -67,9 +67,9 @@ def find_lungs(scan: Scan, name: object = "scan") -> Lungs:
     box = ndimage.find_objects(aerated.astype(np.uint8))[0]
     margin = int(DENT_RADIUS_MM / PITCH_MM) + 3
     start, stop = [axis.start - margin for axis in box[::-1]], [axis.stop + margin for axis in box[::-1]]
-    grid = replace(coarse, hu=aerated).crop(start, stop)
-    closed = ~_grown(~_grown(grid.hu, CLOSING_STEPS), CLOSING_STEPS)
-    return Lungs(replace(grid, hu=_fill_small_holes(closed)))
+    grid = Volume(aerated, coarse.affine).crop(start, stop)
+    closed = ~_grown(~_grown(grid.values, CLOSING_STEPS), CLOSING_STEPS)
+    return Lungs(replace(grid, values=_fill_small_holes(closed)))
 
 
 def _aerated(hu: Array) -> Array:

@@ -23,7 +23,7 @@ def predict(
     ray_address: RayAddress = None,
 ) -> None:
     """Find nodules. Writes scores.csv, findings.csv and a report for each scan."""
-    from lungfusion.reports.batch import predict
+    from lungfusion.detection.predict import predict
 
     result = predict(
         scans,

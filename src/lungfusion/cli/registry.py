@@ -19,7 +19,7 @@ def register(
     name: Annotated[str | None, typer.Option(help="The registered name; by default the bundle's.")] = None,
 ) -> None:
     """Make each package a version in the MLflow registry."""
-    from lungfusion.lifecycle.registration import PACKAGE_TAG, register
+    from lungfusion.registry.registration import PACKAGE_TAG, register
 
     packages = packages or sorted(map(str, project_root().glob("outputs/*/package")))
     if not packages:
@@ -40,8 +40,8 @@ def promote(
     new_test_set: Annotated[bool, typer.Option("--new-test-set", help="Replace the frozen test set.")] = False,
 ) -> None:
     """Make a version the champion, if the policy holds on the frozen test patients."""
-    from lungfusion.lifecycle.promotion import promote
     from lungfusion.pipeline.promotion_inputs import held_out_patients, read_policy
+    from lungfusion.registry.promotion import promote
 
     rules = read_policy(policy)
     decision = promote(name, version, held_out_patients(store), rules, reason=reason, new_test_set=new_test_set)
@@ -55,7 +55,7 @@ def promote(
 
 def rollback(name: str, reason: Reason = "") -> None:
     """Restore the previous champion."""
-    from lungfusion.lifecycle.promotion import rollback
+    from lungfusion.registry.promotion import rollback
 
     before, after = rollback(name, reason=reason)
     print(f"{name} version {after} is the champion again, in place of version {before}")
@@ -79,14 +79,14 @@ def serve(
     concurrency: Annotated[int, typer.Option(min=1, help="Requests worked on at once; others wait.")] = 2,
 ) -> None:
     """Answer POST /invocations with a scan's findings."""
-    from lungfusion.lifecycle.serving import serve
+    from lungfusion.serving.server import serve
 
     serve(model, host=host, port=port, max_request_mib=max_request_mib, concurrency=concurrency)
 
 
 def export(model: Annotated[str, typer.Argument(help=MODEL_HELP)], output: OutputFolder) -> None:
     """Write a MONAI model-zoo bundle, and its zip beside it."""
-    from lungfusion.lifecycle.export import export
+    from lungfusion.packaging.export import export
 
     archive, large = export(model, output)
     for path in large:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import pandas as pd
 
-from lungfusion.scans.scan import Scan
+from lungfusion.scans.scan import Scan, Volume
 from lungfusion.tables import XYZ, read_table
 
 FINDING = [*XYZ, "diameter_mm"]
@@ -29,7 +29,7 @@ class Case:
     """Findings on which a mark is neither right nor wrong."""
     candidates: pd.DataFrame | None = None
     """Points with a `class`. Without them the finder supplies its own."""
-    weights: Scan | None = None
+    weights: Volume | None = None
     non_nodules: pd.DataFrame = field(default_factory=no_findings)
     """Known negatives, trained on beside the finder's."""
 

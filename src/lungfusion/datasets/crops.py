@@ -10,7 +10,7 @@ from lungfusion.datasets.case import FINDING, Case, Job
 from lungfusion.datasets.settings import Source
 from lungfusion.errors import InputError
 from lungfusion.scans.insertion import soften
-from lungfusion.scans.reader import in_hounsfield
+from lungfusion.scans.reader import read_scan_file
 from lungfusion.scans.scan import require_inside
 from lungfusion.scans.volume_files import read_volume_file
 from lungfusion.tables import XYZ, read_table
@@ -33,12 +33,12 @@ def crops_jobs(folder: Path, source: Source) -> list[Job]:
 def read_crops(listing: Path, table: pd.DataFrame) -> Iterator[Case]:
     for row, crop in table.iterrows():
         path, nodule = listing.parent / crop["file"], table.loc[[row], FINDING]
-        scan = in_hounsfield(read_volume_file(path), path)
+        scan = read_scan_file(path)
         require_inside(scan, nodule[XYZ].to_numpy(), [row], str(listing))
         if "mask" not in crop:
             yield Case(scan, crop["patient_id"], "crop", nodule)
             continue
         mask = read_volume_file(listing.parent / crop["mask"])
-        if mask.hu.shape != scan.hu.shape or not mask.hu.any():
+        if mask.values.shape != scan.hu.shape or not mask.values.any():
             raise InputError(f"{listing}: row {row} has a mask that is empty or not of its crop's shape; correct it")
         yield Case(scan, crop["patient_id"], "donor", nodule, weights=soften(mask))

@@ -61,7 +61,7 @@ def _found(case: Case, lungs: Lungs, source: Source) -> pd.DataFrame:
 
 def lung_sites(scan: Scan, lungs: Lungs, count: int, rng: np.random.Generator) -> Array:
     """Up to `count` random points in aerated lung, with more than their share next to the wall."""
-    mask = lungs.mask.hu
+    mask = lungs.mask.values
     by_wall = mask & ~ndimage.binary_erosion(mask, iterations=2)
     drawn = [
         rng.choice(np.flatnonzero(region), round(count * share))

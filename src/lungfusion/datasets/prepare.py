@@ -89,11 +89,11 @@ def _store_case(case: Case, source: Source, folder: Path) -> dict[str, Any]:
     scan = case.scan
     tables = case_tables(case, source)
     digest = hashlib.sha256(scan.hu.data)
-    digest.update(case.weights.hu.data if case.weights else b"")
+    digest.update(case.weights.values.data if case.weights else b"")
     name = digest.hexdigest()[:32]
     _save(folder / f"{name}.npy", scan.hu)
     if case.weights:
-        _save(folder / f"{name}.weights.npy", case.weights.hu)
+        _save(folder / f"{name}.weights.npy", case.weights.values)
     volume = {
         "hash": name,
         "seriesuid": scan.seriesuid,

@@ -10,7 +10,7 @@ import pandas as pd
 
 from lungfusion.errors import InputError
 from lungfusion.files import hash_values, read_versioned
-from lungfusion.scans.scan import Array, Scan
+from lungfusion.scans.scan import Array, Scan, Volume
 
 STORE_FORMAT = 1
 TABLES = ("nodules", "excluded", "candidates", "sites")
@@ -42,10 +42,10 @@ class Store:
         name, affine = self._files[volume]
         return Scan(_mapped(self.folder / "volumes" / f"{name}.npy"), affine)
 
-    def weights(self, volume: int) -> Scan:
+    def weights(self, volume: int) -> Volume:
         """A donor's blending weights."""
         name, affine = self._files[volume]
-        return Scan(_mapped(self.folder / "volumes" / f"{name}.weights.npy"), affine)
+        return Volume(_mapped(self.folder / "volumes" / f"{name}.weights.npy"), affine)
 
     @cached_property
     def _files(self) -> dict[int, tuple[str, Array]]:

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.optimize import minimize
 
 from lungfusion.datasets.store import Store
+from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.errors import InputError
-from lungfusion.evaluation.operating_point import OperatingPoint
 from lungfusion.evaluation.scores import froc_of, labelled
 
 MIN_SLOPE = 0.05

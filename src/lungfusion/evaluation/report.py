@@ -8,9 +8,9 @@ import pandas as pd
 from sklearn.metrics import roc_curve
 
 from lungfusion.datasets.store import Store
+from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.evaluation import plots
 from lungfusion.evaluation.froc import Froc
-from lungfusion.evaluation.operating_point import OperatingPoint
 from lungfusion.evaluation.scores import (
     classification,
     froc_of,

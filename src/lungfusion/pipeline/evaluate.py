@@ -9,6 +9,7 @@ from lungfusion.datasets.splits import REFIT, packaged_fold, read_folds
 from lungfusion.datasets.store import open_store
 from lungfusion.errors import InputError
 from lungfusion.evaluation.calibration import fit_operating_point
+from lungfusion.evaluation.part import GLANCED
 from lungfusion.evaluation.report import write_report
 from lungfusion.evaluation.scores import glance_effect, headline_cpms, labelled
 from lungfusion.files import atomic, read_json, write_json
@@ -16,7 +17,6 @@ from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, bundle_inputs, rea
 from lungfusion.tracking.evaluations import log_evaluation
 from lungfusion.tracking.lineage import fingerprints
 from lungfusion.training.bundles import build
-from lungfusion.training.scoring import GLANCED
 
 
 def evaluate(model: str) -> None:

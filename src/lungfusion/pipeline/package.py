@@ -4,10 +4,10 @@ from pathlib import Path
 
 from lungfusion.datasets.splits import packaged_fold, read_folds
 from lungfusion.datasets.store import open_store
-from lungfusion.evaluation.operating_point import OperatingPoint
+from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.files import read_json
-from lungfusion.lifecycle.model_card import Card
-from lungfusion.lifecycle.packaging import build_package
+from lungfusion.packaging.model_card import Card
+from lungfusion.packaging.package import build_package
 from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, read_settings
 
 

@@ -6,9 +6,9 @@ from lungfusion.datasets.splits import read_folds
 from lungfusion.datasets.store import Store, open_store
 from lungfusion.errors import InputError, unknown_name
 from lungfusion.files import read_yaml
-from lungfusion.lifecycle.gate import Policy
 from lungfusion.locations import project_root, shipped_root
 from lungfusion.pipeline.layout import SPLIT, STORE
+from lungfusion.registry.gate import Policy
 
 
 def read_policy(name: str) -> Policy:

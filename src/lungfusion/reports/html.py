@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from lungfusion import __version__
-from lungfusion.inference.findings import Reading
-from lungfusion.inference.measurement import Outline
+from lungfusion.findings.measurement import Outline
+from lungfusion.findings.reading import Reading
 from lungfusion.scans.sampler import read_views
 from lungfusion.scans.scan import Array, Scan
 from lungfusion.scans.views import OrthogonalSlices

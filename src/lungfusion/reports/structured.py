@@ -13,8 +13,8 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from lungfusion import __version__
-from lungfusion.inference.findings import Reading
-from lungfusion.inference.measurement import Outline
+from lungfusion.findings.measurement import Outline
+from lungfusion.findings.reading import Reading
 from lungfusion.scans.dicom import Frame
 
 # A report must carry these, and they may be empty. De-identification removes them or leaves invalid values.

@@ -5,27 +5,27 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from lungfusion.scans.scan import Array, Scan
+from lungfusion.scans.scan import Array, Grid, Scan, Volume
 
 RIM_MM = 1.5
 FULL_WEIGHT = 128  # half the inside value, so that interpolation does not thin the outermost slices
 
 
-def soften(mask: Scan) -> Scan:
+def soften(mask: Volume) -> Volume:
     """Blending weights in a byte: whole inside an outline, and fading over the nodule's blurred rim."""
-    distance = ndimage.distance_transform_edt(mask.hu == 0, sampling=mask.spacing[::-1])
-    return replace(mask, hu=np.rint(255 * np.clip(1 - distance / RIM_MM, 0, 1)).astype(np.uint8))
+    distance = ndimage.distance_transform_edt(mask.values == 0, sampling=mask.spacing[::-1])
+    return replace(mask, values=np.rint(255 * np.clip(1 - distance / RIM_MM, 0, 1)).astype(np.uint8))
 
 
-def ball(scan: Scan, centre: Array, radius_mm: float) -> Scan:
+def ball(scan: Scan, centre: Array, radius_mm: float) -> Volume:
     """Blending weights for the part of `scan` around `centre`, fading over the outer half of the radius."""
     crop = scan.around(centre, radius_mm)
     distance = np.linalg.norm(crop.offsets_from(centre), axis=-1)
-    return replace(crop, hu=np.rint(255 * np.clip(1 - distance / radius_mm, 0, 1)).astype(np.uint8))
+    return Volume(np.rint(255 * np.clip(1 - distance / radius_mm, 0, 1)).astype(np.uint8), crop.affine)
 
 
 def insert(
-    host: Scan, at: Array, donor: Scan, centre: Array, weights: Scan, *, to_donor: Array, fade: float = 1.0
+    host: Scan, at: Array, donor: Scan, centre: Array, weights: Volume, *, to_donor: Array, fade: float = 1.0
 ) -> Scan:
     """A copy of `host` with what `weights` covers in `donor` moved from `centre` to `at`.
 
@@ -33,14 +33,14 @@ def insert(
     added, so the host's vessels and chest wall stay and the nodule attaches to them. A `fade`
     below 1 thins a solid nodule towards ground glass.
     """
-    covered = ndimage.find_objects(np.minimum(weights.hu, 1))[0][::-1]
+    covered = ndimage.find_objects(np.minimum(weights.values, 1))[0][::-1]
     weights = weights.crop([axis.start for axis in covered], [axis.stop for axis in covered])
     low, high = weights.bounds()
     reach = np.maximum(high - centre, centre - low) + weights.spacing
     host = replace(host, hu=host.hu.copy())
     target = host.around(at, np.abs(np.linalg.inv(to_donor)) @ reach)
 
-    def resampled(source: Scan, mode: str) -> Array:
+    def resampled(source: Grid, mode: str) -> Array:
         moved = np.eye(4)
         moved[:3] = np.column_stack([to_donor, centre - to_donor @ at])
         to_source = np.linalg.inv(source.affine) @ moved @ target.affine
@@ -48,7 +48,7 @@ def insert(
         count = int(np.clip(np.ceil(np.linalg.norm(to_source[:3, 2]) - 0.25), 1, 3))
         readings = [
             ndimage.affine_transform(
-                source.hu,
+                source.voxels,
                 to_source[2::-1, 2::-1],
                 (to_source[:3, 3] + depth * to_source[:3, 2])[::-1],
                 target.hu.shape,

@@ -72,7 +72,7 @@ def visible_files(folder: Path) -> list[Path]:
 
 def _find(path: Path) -> ScanReaders:
     if path.is_file() and path.suffix.lower() != ".dcm":
-        return {volume_name(path) or path.name: partial(_read_file, path)}
+        return {volume_name(path) or path.name: partial(_read_whole_file, path)}
     files = [path] if path.is_file() else visible_files(path)
     if readers := readers_among(files, path):
         return readers
@@ -85,7 +85,7 @@ def readers_among(files: list[Path], folder: Path) -> ScanReaders:
     """The scans in these files of `folder`, if any."""
     volumes = [file for file in files if volume_name(file)]
     series = dicom_readers([file for file in files if not volume_name(file)], folder)
-    readers = series | {volume_name(file) or "": partial(_read_file, file) for file in volumes}
+    readers = series | {volume_name(file) or "": partial(_read_whole_file, file) for file in volumes}
     if len(readers) < len(series) + len(volumes):
         raise InputError(f"{folder}: two scans share a name, which is their seriesuid; rename one")
     return readers
@@ -102,11 +102,17 @@ def dicom_readers(files: list[Path], folder: Path) -> ScanReaders:
     return {uid: partial(read, frames) for uid, frames in dicom.find_series(files).items()}
 
 
-def _read_file(path: Path) -> Scan:
-    scan = read_volume_file(path)
+def read_scan_file(path: Path) -> Scan:
+    """A volume file in Hounsfield units, however small. Its name is its seriesuid."""
+    volume = read_volume_file(path)
+    return in_hounsfield(Scan(volume.values, volume.affine, volume_name(path) or ""), path)
+
+
+def _read_whole_file(path: Path) -> Scan:
+    scan = read_scan_file(path)
     if scan.size.min() == 1:
         raise InputError(f"{path}: is a single 2D slice; give a whole 3D volume")
-    return in_hounsfield(scan, path)
+    return scan
 
 
 def in_hounsfield(scan: Scan, path: Path) -> Scan:

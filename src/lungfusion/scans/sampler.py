@@ -36,7 +36,7 @@ def offset_frames(scans: Sequence[Scan], views: Views) -> Array:
     return np.array([scan.affine[:3, :3] if views.native_voxels else np.eye(3) for scan in scans])
 
 
-def cut(scans: Sequence[Scan], points: Array, frames: Array, views: Views) -> list[Scan]:
+def crop_around(scans: Sequence[Scan], points: Array, frames: Array, views: Views) -> list[Scan]:
     """Just the voxels that each point's views will read."""
     reaches = np.abs(frames) @ views.offsets.abs().flatten(0, -2).amax(0).numpy()
     return [scan.around(point, reach) for scan, point, reach in zip(scans, points, reaches, strict=True)]
@@ -80,5 +80,5 @@ def read_views(scan: Scan, points: Array, views: Views, device: torch.device | s
     """The views of `points` (LPS millimetres) in Hounsfield units, on `device`."""
     scans = [scan] * len(points)
     frames = offset_frames(scans, views)
-    blocks = stack(cut(scans, points, frames, views), points, frames)
+    blocks = stack(crop_around(scans, points, frames, views), points, frames)
     return sample(blocks.to(torch.device(device)), views.offsets, nearest=views.nearest)

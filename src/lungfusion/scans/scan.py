@@ -1,8 +1,9 @@
-"""A CT volume and its place in the patient."""
+"""A CT volume, or any other, and its place in the patient."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from itertools import permutations, product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,25 +15,25 @@ AIR_HU = -1000
 MAX_MARGIN_MM = 5.0  # how far outside a scan a candidate may lie
 
 
-@dataclass(frozen=True, eq=False)
-class Scan:
-    """Hounsfield units and the affine that places them.
+class Grid(ABC):
+    """Voxels, indexed [k, j, i], and the affine that places them.
 
-    `hu` is indexed [k, j, i]. `affine` maps (i, j, k, 1) to LPS millimetres (x, y, z, 1), with whole
-    indices at voxel centres. Read scans are `upright`, and nothing in them is below air.
+    `affine` maps (i, j, k, 1) to LPS millimetres (x, y, z, 1), with whole indices at voxel centres.
     """
 
-    hu: Array
     affine: Array
-    seriesuid: str = ""
-    patient_id: str = ""
-    dicom_frames: tuple[Any, ...] = field(default=(), repr=False)
-    """Where each slice came from, if the scan was DICOM."""
+
+    @property
+    @abstractmethod
+    def voxels(self) -> Array: ...
+
+    @abstractmethod
+    def _with(self, voxels: Array, affine: Array) -> Self: ...
 
     @property
     def size(self) -> Array:
         """Voxels along i, j, k."""
-        return np.array(self.hu.shape[::-1])
+        return np.array(self.voxels.shape[::-1])
 
     @property
     def spacing(self) -> Array:
@@ -47,7 +48,7 @@ class Scan:
 
     def offsets_from(self, point: ArrayLike) -> Array:
         """The x, y, z offset of every voxel from `point`, shape (k, j, i, 3)."""
-        return self.voxel_to_world(np.moveaxis(np.indices(self.hu.shape)[::-1], 0, -1)) - point
+        return self.voxel_to_world(np.moveaxis(np.indices(self.voxels.shape)[::-1], 0, -1)) - point
 
     def bounds(self) -> tuple[Array, Array]:
         """The lowest and highest x, y, z of any voxel centre."""
@@ -58,31 +59,65 @@ class Scan:
         indices, margin = self.world_to_voxel(points), 0.5 + margin_mm / self.spacing
         return ((indices >= -margin) & (indices <= self.size - 1 + margin)).all(axis=-1)
 
-    def crop(self, start: ArrayLike, stop: ArrayLike) -> "Scan":
+    def crop(self, start: ArrayLike, stop: ArrayLike) -> Self:
         """The voxels from `start` up to `stop` (i, j, k) that exist, without a copy."""
         first, last = np.clip(start, 0, self.size - 1), np.clip(stop, 1, self.size)
         affine = self.affine.copy()
         affine[:3, 3] = self.voxel_to_world(first)
-        return replace(self, hu=self.hu[first[2] : last[2], first[1] : last[1], first[0] : last[0]], affine=affine)
+        return self._with(self.voxels[first[2] : last[2], first[1] : last[1], first[0] : last[0]], affine)
 
-    def around(self, point: ArrayLike, reach_mm: ArrayLike) -> "Scan":
+    def around(self, point: ArrayLike, reach_mm: ArrayLike) -> Self:
         """The smallest crop that can interpolate everything within `reach_mm` of `point` along x, y and z."""
         to_voxels = np.linalg.inv(self.affine[:3, :3])
         centre = to_voxels @ (np.asarray(point) - self.affine[:3, 3])
         reach = np.abs(to_voxels) @ np.broadcast_to(reach_mm, 3)
         return self.crop(np.floor(centre - reach).astype(int), np.floor(centre + reach).astype(int) + 2)
 
-    def upright(self) -> "Scan":
+    def upright(self) -> Self:
         """The same voxels, with i, j and k turned to run as nearly as they can along +x, +y and +z."""
         directions = self.affine[:3, :3] / self.spacing
         order = list(max(permutations(range(3)), key=lambda axes: np.abs(directions[range(3), axes]).sum()))
-        hu, affine = self.hu.T.transpose(order), self.affine[:, [*order, 3]]
+        voxels, affine = self.voxels.T.transpose(order), self.affine[:, [*order, 3]]
         for axis in range(3):
             if affine[axis, axis] < 0:
-                hu = np.flip(hu, axis)
-                affine[:, 3] += affine[:, axis] * (hu.shape[axis] - 1)
+                voxels = np.flip(voxels, axis)
+                affine[:, 3] += affine[:, axis] * (voxels.shape[axis] - 1)
                 affine[:, axis] *= -1
-        return replace(self, hu=np.ascontiguousarray(hu.T), affine=affine)
+        return self._with(np.ascontiguousarray(voxels.T), affine)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume(Grid):
+    """Values that need not be Hounsfield units: a mask, blending weights, or a file as it was stored."""
+
+    values: Array
+    affine: Array
+
+    @property
+    def voxels(self) -> Array:
+        return self.values
+
+    def _with(self, voxels: Array, affine: Array) -> Self:
+        return replace(self, values=voxels, affine=affine)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Grid):
+    """CT in Hounsfield units. Read scans are `upright`, and nothing in them is below air."""
+
+    hu: Array
+    affine: Array
+    seriesuid: str = ""
+    patient_id: str = ""
+    dicom_frames: tuple[Any, ...] = field(default=(), repr=False)
+    """Where each slice came from, if the scan was DICOM."""
+
+    @property
+    def voxels(self) -> Array:
+        return self.hu
+
+    def _with(self, voxels: Array, affine: Array) -> Self:
+        return replace(self, hu=voxels, affine=affine)
 
 
 def require_inside(scan: Scan, points: Array, rows: ArrayLike, source: str) -> None:

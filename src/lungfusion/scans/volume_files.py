@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lungfusion.errors import InputError
-from lungfusion.scans.scan import Array, Scan
+from lungfusion.scans.scan import Array, Grid, Volume
 from lungfusion.scans.validation import check_geometry, check_size
 
 SUFFIXES = (".nii.gz", ".nii", ".mhd", ".mha", ".nrrd")
@@ -22,7 +22,7 @@ def volume_name(path: Path) -> str | None:
     return next((path.name[: -len(suffix)] for suffix in SUFFIXES if path.name.lower().endswith(suffix)), None)
 
 
-def read_volume_file(path: Path) -> Scan:
+def read_volume_file(path: Path) -> Volume:
     """The values as stored, upright. They are not yet checked to be Hounsfield units."""
     name = volume_name(path)
     if name is None:
@@ -32,9 +32,9 @@ def read_volume_file(path: Path) -> Scan:
     values, affine = _read_nifti(path) if ".nii" in path.name[len(name) :].lower() else _read_itk(path)
     if values.dtype.kind not in "iuf":
         raise InputError(f"{path}: holds colour or complex values; give the original CT")
-    scan = Scan(values, affine, seriesuid=name)
-    check_geometry(affine, scan.size, str(path))
-    return scan.upright()
+    volume = Volume(values, affine)
+    check_geometry(affine, volume.size, str(path))
+    return volume.upright()
 
 
 def _require_data_beside(path: Path) -> None:
@@ -110,14 +110,14 @@ def _read_itk(path: Path) -> tuple[Array, Array]:
     return SimpleITK.GetArrayFromImage(image).reshape(image.GetSize()[2::-1]), affine
 
 
-def write_volume_file(path: Path, scan: Scan) -> None:
-    """Write a scan with orthogonal axes in the format that the name gives."""
+def write_volume_file(path: Path, volume: Grid) -> None:
+    """Write a volume with orthogonal axes in the format that the name gives."""
     import SimpleITK
 
-    image = SimpleITK.GetImageFromArray(scan.hu)
-    image.SetSpacing(scan.spacing.tolist())
-    image.SetDirection((scan.affine[:3, :3] / scan.spacing).ravel().tolist())
-    image.SetOrigin(scan.affine[:3, 3].tolist())
+    image = SimpleITK.GetImageFromArray(volume.voxels)
+    image.SetSpacing(volume.spacing.tolist())
+    image.SetDirection((volume.affine[:3, :3] / volume.spacing).ravel().tolist())
+    image.SetOrigin(volume.affine[:3, 3].tolist())
     try:
         SimpleITK.WriteImage(image, str(path))
     except RuntimeError as error:

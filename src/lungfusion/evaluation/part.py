@@ -11,11 +11,11 @@ from ignite.engine import Events
 from monai.engines import SupervisedEvaluator
 from monai.inferers import Inferer
 
-from lungfusion.evaluation.operating_point import OperatingPoint
+from lungfusion.detection.operating_point import OperatingPoint
+from lungfusion.detection.scoring import ONE_LOOK, Looks
 from lungfusion.evaluation.report import submission_table
 from lungfusion.evaluation.scores import froc_of, rank_metrics
 from lungfusion.files import write_json
-from lungfusion.networks.looks import ONE_LOOK, Looks
 from lungfusion.parallel import progress
 from lungfusion.tables import write_table
 

@@ -21,12 +21,12 @@ from mlflow.models import ModelSignature
 from mlflow.pyfunc.model import PythonModel
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
+from lungfusion.detection.detector import Model
+from lungfusion.detection.predict import no_match
 from lungfusion.errors import InputError
-from lungfusion.inference.findings import FINDING_TYPES, read_with, search_scan
-from lungfusion.inference.model import Model
+from lungfusion.findings.reading import FINDING_TYPES, read_with, search_scan
 from lungfusion.locations import PACKAGE, copy_code
 from lungfusion.parallel import hide_header_values
-from lungfusion.reports.batch import no_match
 from lungfusion.scans.reader import open_scans
 from lungfusion.scans.volume_files import SUFFIXES
 from lungfusion.tables import XYZ, parse_table
@@ -118,7 +118,7 @@ def pyfunc_arguments(package: Path, staging: Path) -> dict[str, Any]:
     """What `mlflow.pyfunc.save_model` and `log_model` need, copied clean into `staging`."""
     shutil.copytree(package, staging / PACKAGE_ARTIFACT)
     return {
-        "python_model": str(PACKAGE / "lifecycle" / "pyfunc_entry.py"),
+        "python_model": str(PACKAGE / "serving" / "pyfunc_entry.py"),
         "artifacts": {PACKAGE_ARTIFACT: str(staging / PACKAGE_ARTIFACT)},
         "code_paths": [str(copy_code(staging))],
         "signature": SIGNATURE,

@@ -9,10 +9,10 @@ import pandas as pd
 from lungfusion.candidates.finder import find_candidates
 from lungfusion.candidates.lungs import Lungs, find_lungs
 from lungfusion.candidates.merging import merge_marks
+from lungfusion.detection.detector import Model
+from lungfusion.detection.manifest import Manifest
 from lungfusion.errors import InputError
-from lungfusion.inference.manifest import Manifest
-from lungfusion.inference.measurement import Outline, measure
-from lungfusion.inference.model import Model
+from lungfusion.findings.measurement import Outline, measure
 from lungfusion.scans.scan import Array, Scan, require_inside
 from lungfusion.tables import POINT, XYZ
 

@@ -8,10 +8,10 @@ import mlflow.pyfunc
 import uvicorn
 from mlflow.pyfunc import scoring_server
 
-from lungfusion.inference.manifest import read_manifest
-from lungfusion.inference.model import open_package
-from lungfusion.lifecycle.guard import Guard
-from lungfusion.lifecycle.pyfunc import pyfunc_arguments, without_example_warning
+from lungfusion.detection.detector import open_package
+from lungfusion.detection.manifest import read_manifest
+from lungfusion.serving.pyfunc import pyfunc_arguments, without_example_warning
+from lungfusion.serving.request_limits import Guard
 
 SECONDS_TO_SCORE = 1800  # MLflow's timeout answers 504 but lets the work run on, which would free its slot too soon
 

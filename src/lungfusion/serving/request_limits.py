@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from lungfusion.lifecycle.pyfunc import INTERNAL_FAULT, refusals
+from lungfusion.serving.pyfunc import INTERNAL_FAULT, refusals
 
 MAX_WAITING = 64
 MAX_JSON_VALUES = 1_000_000

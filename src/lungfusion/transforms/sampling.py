@@ -18,7 +18,7 @@ class CutBlocksd(Transform):
     views: Views
 
     def __call__(self, data: Batch) -> Batch:
-        crops = sampler.cut(data["scan"], data["point"], data["frame"], self.views)
+        crops = sampler.crop_around(data["scan"], data["point"], data["frame"], self.views)
         return {
             "blocks": sampler.stack(crops, data["point"], data["frame"]),
             "label": torch.from_numpy(data["label"])[:, None],

@@ -5,10 +5,10 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from lungfusion.inference.manifest import Manifest
+from lungfusion.detection.manifest import Manifest
 
 TEMPLATES = Environment(
-    loader=PackageLoader("lungfusion.lifecycle", ""), undefined=StrictUndefined, keep_trailing_newline=True
+    loader=PackageLoader("lungfusion.packaging", ""), undefined=StrictUndefined, keep_trailing_newline=True
 )
 
 

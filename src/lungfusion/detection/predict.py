@@ -10,10 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from lungfusion.candidates.files import read_candidates
+from lungfusion.detection.detector import Model, open_package
 from lungfusion.errors import InputError
 from lungfusion.files import atomic, hash_values
-from lungfusion.inference.findings import FINDING_TYPES, SCORE_COLUMNS, read_with, search_scan
-from lungfusion.inference.model import Model, open_package
+from lungfusion.findings.reading import FINDING_TYPES, SCORE_COLUMNS, read_with, search_scan
 from lungfusion.locations import DEFAULT_MODEL
 from lungfusion.reports.html import render_html
 from lungfusion.scans.each import map_scans

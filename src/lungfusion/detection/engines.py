@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lungfusion.inference.manifest import Manifest
-from lungfusion.networks.looks import Decide
+from lungfusion.detection.manifest import Manifest
+from lungfusion.detection.scoring import Decide
 from lungfusion.networks.mfmpf import MFMPF
 from lungfusion.networks.msh_cnn import MSHCNN
 from lungfusion.networks.weights import with_weights

@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from lungfusion.detection.operating_point import OperatingPoint
+from lungfusion.detection.scoring import ONE_LOOK, Looks
 from lungfusion.errors import InputError
-from lungfusion.evaluation.operating_point import OperatingPoint
 from lungfusion.files import hash_file, hash_values, read_versioned, write_json
-from lungfusion.networks.looks import ONE_LOOK, Looks
 from lungfusion.scans.views import NestedCubes, OrthogonalSlices, Views
 
 PACKAGE_FORMAT = 2  # format 1 has no `looks`

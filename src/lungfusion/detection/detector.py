@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lungfusion.detection.engines import openvino_engines, torch_engines
+from lungfusion.detection.manifest import read_manifest
 from lungfusion.errors import InputError
-from lungfusion.inference.engines import openvino_engines, torch_engines
-from lungfusion.inference.manifest import read_manifest
 from lungfusion.locations import DEFAULT_MODEL, MODELS, shipped_root
 from lungfusion.networks.devices import has_fast_bfloat16, pick_device
 from lungfusion.scans.sampler import read_views, window

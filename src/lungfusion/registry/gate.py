@@ -9,10 +9,10 @@ from pydantic import Field
 
 from lungfusion.datasets.settings import Settings
 from lungfusion.datasets.store import Store
+from lungfusion.detection.detector import Model, open_package
 from lungfusion.evaluation.froc import Froc
 from lungfusion.evaluation.scores import froc_of
 from lungfusion.files import read_json
-from lungfusion.inference.model import Model, open_package
 from lungfusion.parallel import progress
 from lungfusion.tables import XYZ
 from lungfusion.tracking.lineage import UNKNOWN_PATIENTS, fingerprints

@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from monai.data import save_net_with_metadata
 
+from lungfusion.detection.detector import open_package
+from lungfusion.detection.manifest import read_manifest
 from lungfusion.files import atomic, hash_file, read_json, read_yaml, require_empty, write_json
-from lungfusion.inference.manifest import read_manifest
-from lungfusion.inference.model import open_package
 from lungfusion.locations import copy_code
 from lungfusion.tracking.lineage import UNKNOWN_PATIENTS
 from lungfusion.training.bundles import build

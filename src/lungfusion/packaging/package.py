@@ -16,20 +16,20 @@ from ruamel.yaml import YAML
 from torch import Tensor, nn
 
 from lungfusion.datasets.phantom import make_phantom
+from lungfusion.detection.detector import Model
+from lungfusion.detection.manifest import Manifest, packaged_files
+from lungfusion.detection.operating_point import OperatingPoint
+from lungfusion.detection.scoring import Looks
 from lungfusion.errors import InputError
-from lungfusion.evaluation.operating_point import OperatingPoint
 from lungfusion.files import atomic, clear_leftovers, hash_file, hash_values, read_json, read_versioned, write_json
-from lungfusion.inference.findings import Search
-from lungfusion.inference.manifest import Manifest, packaged_files
-from lungfusion.inference.model import Model
-from lungfusion.lifecycle.model_card import Card
+from lungfusion.findings.reading import Search
 from lungfusion.networks.classifier import Classifier
-from lungfusion.networks.looks import Looks
-from lungfusion.reports.transforms import InBatches, ReadViewsd
+from lungfusion.packaging.model_card import Card
 from lungfusion.scans.validation import to_hounsfield
 from lungfusion.tables import XYZ
 from lungfusion.tracking.lineage import LINEAGE_FORMAT
 from lungfusion.training.bundles import build
+from lungfusion.transforms.scans import InBatches, ReadViewsd
 
 PARITY_TOLERANCE = 0.02
 

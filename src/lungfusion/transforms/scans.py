@@ -10,11 +10,11 @@ from monai.inferers import Inferer
 from monai.transforms import Transform
 
 from lungfusion.candidates.files import read_candidates
+from lungfusion.detection.manifest import read_manifest
+from lungfusion.detection.predict import joined, no_match, write_tables
+from lungfusion.detection.scoring import ONE_LOOK, Looks
 from lungfusion.errors import InputError
-from lungfusion.inference.findings import conclude, search_scan
-from lungfusion.inference.manifest import read_manifest
-from lungfusion.networks.looks import ONE_LOOK, Looks
-from lungfusion.reports.batch import joined, no_match, write_tables
+from lungfusion.findings.reading import conclude, search_scan
 from lungfusion.scans.reader import open_scans, read_scan
 from lungfusion.scans.sampler import read_views
 from lungfusion.scans.views import Views

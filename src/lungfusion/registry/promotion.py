@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from lungfusion.datasets.store import Store
 from lungfusion.errors import InputError
 from lungfusion.files import hash_values
-from lungfusion.lifecycle.gate import Contender, Policy, Verdict, judge
+from lungfusion.registry.gate import Contender, Policy, Verdict, judge
 from lungfusion.tables import XYZ
 from lungfusion.tracking.connection import project_lock
 from lungfusion.tracking.lineage import git

@@ -12,12 +12,12 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from lungfusion.datasets.phantom import make_phantom
+from lungfusion.detection.detector import open_package
+from lungfusion.detection.manifest import read_manifest
 from lungfusion.errors import InputError
 from lungfusion.files import read_json
-from lungfusion.inference.manifest import read_manifest
-from lungfusion.inference.model import open_package
-from lungfusion.lifecycle.pyfunc import pyfunc_arguments, without_example_warning
 from lungfusion.scans.volume_files import write_volume_file
+from lungfusion.serving.pyfunc import pyfunc_arguments, without_example_warning
 from lungfusion.tracking.connection import experiment_id, project_lock
 from lungfusion.tracking.registry import registry, versions_of
 from lungfusion.tracking.runs import training_run

@@ -1,0 +1,1 @@
+"""What is reported of a scan: its findings, their outlines and their measurements."""

@@ -1,1 +1,0 @@
-"""Package, register, promote, serve and export trained models."""

@@ -1,0 +1,1 @@
+"""Write a detector as a MONAI bundle, with its model card."""

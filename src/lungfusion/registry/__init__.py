@@ -1,0 +1,1 @@
+"""Register packages in MLflow, and decide which one is the champion."""

@@ -1,0 +1,1 @@
+"""Answer requests with a detector: MLflow's pyfunc model, and the HTTP server."""

@@ -1,0 +1,1 @@
+"""MONAI transforms for training and for inference."""
