@@ -1,10 +1,11 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export MLFLOW_DISABLE_TELEMETRY := true
 READY := .venv/.ready
 # One thread for each of the two test processes.
 PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist loadfile
 
-.PHONY: install repro lint test test-all
+.PHONY: install repro bundles lint test test-all test-versions
 
 install: $(READY)
 
@@ -17,6 +18,10 @@ repro: $(READY)
 	.venv/bin/dvc repro
 	.venv/bin/lungfusion register
 
+# A bundle must stand alone, so each holds a copy of what they share.
+bundles:
+	for bundle in bundles/*; do cp -R LICENSE configs/bundle/. $$bundle; done
+
 lint: $(READY)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -27,3 +32,6 @@ test: lint
 
 test-all: lint
 	$(PYTEST)
+
+test-versions: $(READY)
+	.venv/bin/python scripts/check_versions.py lowest newest

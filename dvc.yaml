@@ -1,23 +1,22 @@
 # PYTHONPATH=src makes a queued experiment or a second clone run its own code, not the installed copy.
 vars:
   - run: PYTHONPATH=src python -m lungfusion stage
-  - src: src/lungfusion
-  - networks:
-      msh_cnn: msh_cnn.py
-      mfmpf: mfmpf
+  - classifiers: [msh_cnn, mfmpf]
 
 stages:
   configure:
-    desc: Check params.yaml, and give each stage only the settings that it depends on.
+    desc: >-
+      Check params.yaml. For each later stage, write one file with its settings and with hashes of the code that it
+      imports and of its starting weights. A stage reruns when its file changes.
     cmd: ${run} configure
     params:
       - params.yaml:
     deps:
+      - src
       - configs/recipes
-      - bundles/msh_cnn/configs/train.yaml
-      - bundles/mfmpf/configs/train.yaml
-      - ${src}/pipeline/settings.py
-      - ${src}/datasets/settings.py
+      - configs/watched
+      - bundles/msh_cnn/configs
+      - bundles/mfmpf/configs
     outs:
       - outputs/settings
 
@@ -26,19 +25,6 @@ stages:
     deps:
       - ${data}
       - outputs/settings/prepare.json
-      - ${src}/scans
-      - ${src}/candidates
-      - ${src}/datasets/case.py
-      - ${src}/datasets/consensus.py
-      - ${src}/datasets/crops.py
-      - ${src}/datasets/labelled_scans.py
-      - ${src}/datasets/labelling.py
-      - ${src}/datasets/lidc.py
-      - ${src}/datasets/lidc_xml.py
-      - ${src}/datasets/luna16_series.csv
-      - ${src}/datasets/phantom.py
-      - ${src}/datasets/prepare.py
-      - ${src}/tables.py
     outs:
       - outputs/store
 
@@ -47,81 +33,60 @@ stages:
     deps:
       - outputs/store
       - outputs/settings/split.json
-      - ${src}/datasets/splits.py
     outs:
       - outputs/split.json
 
   train:
-    foreach: ${networks}
+    foreach: ${classifiers}
     do:
-      cmd: ${run} train ${key}
+      cmd: ${run} train ${item}
       deps:
         - outputs/store
         - outputs/split.json
-        - outputs/settings/${key}.json
-        - bundles/${key}/configs/train.yaml
-        - ${src}/networks/${item}
-        - ${src}/networks/batch_norm.py
-        - ${src}/networks/classifier.py
-        - ${src}/networks/convolution.py
-        - ${src}/networks/devices.py
-        - ${src}/networks/weights.py
-        - ${src}/datasets/splits.py
-        - ${src}/datasets/store.py
-        - ${src}/scans/insertion.py
-        - ${src}/scans/sampler.py
-        - ${src}/scans/scan.py
-        - ${src}/scans/views.py
-        - ${src}/training
-        - ${src}/pipeline/train.py
+        - outputs/settings/${item}/train.json
       outs:
-        - outputs/${key}/training
+        - outputs/${item}/training
+
+  calibrate:
+    foreach: ${classifiers}
+    do:
+      cmd: ${run} calibrate ${item}
+      deps:
+        - outputs/store
+        - outputs/split.json
+        - outputs/${item}/training
+        - outputs/settings/${item}/calibrate.json
+      outs:
+        - outputs/${item}/detector
 
   evaluate:
-    foreach: ${networks}
+    foreach: ${classifiers}
     do:
-      cmd: ${run} evaluate ${key}
+      cmd: ${run} evaluate ${item}
       deps:
         - outputs/store
         - outputs/split.json
-        - outputs/${key}/training
-        - outputs/settings/${key}.json
-        - outputs/settings/evaluate.json
-        - bundles/${key}/configs/train.yaml
-        - bundles/${key}/configs/evaluate.yaml
-        - ${src}/candidates/matching.py
-        - ${src}/candidates/merging.py
-        - ${src}/evaluation
-        - ${src}/networks/${item}
-        - ${src}/networks/looks.py
-        - ${src}/training/scoring.py
-        - ${src}/pipeline/evaluate.py
+        - outputs/${item}/detector
+        - outputs/settings/${item}/evaluate.json
       outs:
-        - outputs/${key}/evaluation
+        - outputs/${item}/evaluation
       metrics:
-        - outputs/${key}/metrics.json
+        - outputs/${item}/metrics.json
 
   package:
-    foreach: ${networks}
+    foreach: ${classifiers}
     do:
-      cmd: ${run} package ${key}
+      cmd: ${run} package ${item}
       deps:
-        - outputs/${key}/training
-        - outputs/${key}/evaluation
-        - outputs/${key}/metrics.json
         - outputs/split.json
-        - outputs/settings/${key}.json
-        - outputs/settings/card.json
-        - bundles/${key}/configs
-        - bundles/${key}/docs/data_license.txt
-        - ${src}/networks/${item}
-        - ${src}/inference/manifest.py
-        - ${src}/lifecycle/packaging.py
-        - ${src}/lifecycle/model_card.py
-        - ${src}/lifecycle/model_card.md.jinja
-        - ${src}/pipeline/package.py
+        - outputs/${item}/detector
+        - outputs/${item}/metrics.json
+        - outputs/settings/${item}/package.json
+        - bundles/${item}/configs
+        - bundles/${item}/docs/data_license.txt
+        - bundles/${item}/LICENSE
       outs:
-        - outputs/${key}/package
+        - outputs/${item}/package
 
 plots:
   - FROC:

@@ -3,7 +3,8 @@
 recipe: demo
 data: configs/phantoms.yaml
 
-# Anything below overrides the recipe; null leaves its value. Under a model, any key of its train.yaml will do.
+# Anything below overrides the recipe; null leaves its value. Under a model, any key of its train.yaml will do,
+# and under its `scoring`, any key of its scoring.yaml.
 split:
   folds: null
   seed: null

@@ -19,6 +19,7 @@ REAL_DATA = os.environ.get("LUNGFUSION_TEST_DATA") and Path(os.environ["LUNGFUSI
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 for role in ("AUTHOR", "COMMITTER"):
     os.environ |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.org"}
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "LUNGFUSION_RAY_ADDRESS", "PYTHONPATH"):
     os.environ.pop(variable, None)
 

@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = {"epochs": 2, "steps_per_epoch": 3, "batch_size": 8}
+FEW = {"scoring": {"candidates_per_scan": 60}}
 
 
 def run(*command, cwd=None, status=0, **environment):
@@ -90,6 +91,7 @@ def new_project(folder, patients=8, **params):
     run("lungfusion", "init", folder)
     (folder / "configs/phantoms.yaml").write_text(f"patients: {patients}\nseed: 1\n")
     set_params(folder, sources=[{"kind": "phantoms", "found_per_scan": 60}])
-    set_params(folder, **{"msh_cnn": TINY, "mfmpf": TINY | {"fusion_steps": 1}} | params)
+    set_params(folder, **{"msh_cnn": TINY | FEW, "mfmpf": TINY | FEW | {"fusion_steps": 1}})
+    set_params(folder, **params)
     run("git", "commit", "-am", "Shrink the demo", cwd=folder)
     return folder

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from lungfusion.datasets.phantom import make_phantom
 from lungfusion.datasets.prepare import prepare
-from lungfusion.datasets.settings import Source, SplitSettings
-from lungfusion.datasets.splits import make_split
+from lungfusion.datasets.settings import Source
+from lungfusion.datasets.splitting import SplitSettings, make_split
 from lungfusion.datasets.store import open_store
 from lungfusion.errors import InputError
 from lungfusion.evaluation.scores import froc_of, intensity_baseline

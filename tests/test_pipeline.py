@@ -129,7 +129,7 @@ def test_a_runs_data_comes_back_from_what_it_logged(project, tmp_path):
 @pytest.mark.slow
 def test_a_queued_experiment_runs_its_own_code_and_logs_to_the_project(project):
     run("dvc", "exp", "run", "--temp", "-S", "msh_cnn.learning_rate=1e-5", "evaluate@msh_cnn")
-    assert logged_runs(project)[1][-1].data.params["optimizer.lr"] == "1e-05"
+    assert logged_runs(project)[1][-1].data.params["learning_rate"] == "1e-05"
     assert "1e-05" in run("dvc", "exp", "show", "--csv")
 
 

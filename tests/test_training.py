@@ -16,8 +16,8 @@ from processes import REPOSITORY, TINY, free_port, mlflow_server, run, set_param
 from test_predict import NO_SOCKETS
 
 from lungfusion.datasets.prepare import prepare
-from lungfusion.datasets.settings import Source, SplitSettings
-from lungfusion.datasets.splits import make_split
+from lungfusion.datasets.settings import Source
+from lungfusion.datasets.splitting import SplitSettings, make_split
 from lungfusion.datasets.store import open_store
 from lungfusion.detection.manifest import read_manifest
 from lungfusion.files import read_yaml, write_json
@@ -76,7 +76,7 @@ def test_an_interrupted_training_resumes_to_the_same_bytes(data, model, capsys):
     assert (killed.info.status, resumed.info.status) == ("KILLED", "FINISHED")
     assert [point.step for point in client.get_metric_history(resumed.info.run_id, "loss")] == [1, 2, 3]
     assert {"val_auc", "system/cpu_utilization_percentage", "samples_per_second"} <= set(resumed.data.metrics)
-    assert resumed.data.params["optimizer.lr"] == "0.005"
+    assert resumed.data.params["learning_rate"] == "0.005"
     assert resumed.data.tags["data_hash"] == open_store(data["dataset_dir"]).digest
     assert "phantom-0" not in str(resumed.data.to_dictionary()) + Path("result/lineage.json").read_text()
 
@@ -104,7 +104,7 @@ def test_fusion_levels_use_other_patients_and_leave_the_slice_networks_alone(dat
     slices, fusion, validation = (set(part.volumes.patient_id) for part in training.patients)
     assert fusion and not (slices & fusion or slices & validation or fusion & validation)
     before = {name: value.clone() for name, value in training.network.state_dict().items()}
-    training.afterwards(training.network, torch.device("cpu"))
+    training.fit_fusion(training.network, torch.device("cpu"))
     changed = {
         name.split(".")[0] for name, value in training.network.state_dict().items() if not value.equal(before[name])
     }

@@ -1,4 +1,4 @@
-# Lets the phantom demo walk the whole road. default.yaml explains each line.
+# A policy that the phantom demo can meet. default.yaml explains each line.
 allow_phantoms: true
 allow_uncommitted: true
 min_scans: 2

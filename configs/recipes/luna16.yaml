@@ -1,4 +1,4 @@
-description: Our recipe for all of LUNA16, with the V2 candidates, full widths and five folds. It needs a GPU.
+description: Our recipe for all of LUNA16, trained on the V2 candidates, with full widths and five folds. It needs a GPU.
 sources:
   - {kind: luna16, candidates: candidates_V2.csv}
 split: {folds: 5, validation: 0.1}

@@ -1,4 +1,4 @@
-description: Our recipe on LUNA16 with our own finder's candidates, for a model that `predict` will feed from raw scans.
+description: Our recipe on LUNA16, trained on the finder's candidates, which are those that `predict` will give it.
 extends: luna16
 sources:
   - {kind: luna16, extra_per_scan: 400}

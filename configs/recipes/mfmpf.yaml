@@ -2,7 +2,7 @@ description: MFMPF section 4.2, on LIDC readers' own marks. Balanced, 70/30, one
 sources:
   - {kind: lidc, candidates: marks, min_readers: 1, balanced: true, skip_unreadable: true}
 split: {test: 0.3, validation: 0.0, fusion: 0.3}
-evaluation: {protocol: mfmpf, fp_per_scan: null}
+evaluation: {protocol: mfmpf, fp_per_scan: null, candidates: listed}
 mfmpf:
   epochs: 20  # not given, nor are the batch size and the learning rate
   steps_per_epoch: 15
@@ -15,4 +15,4 @@ mfmpf:
   hard_negatives: 0.0
   augment: false
   network_def: {batch_norm: false}
-  looks: {glance: false, mirrors: false}
+  scoring: {prefilter: false, flip_averaging: false}

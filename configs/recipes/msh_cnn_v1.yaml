@@ -3,7 +3,7 @@ extends: luna16
 sources:
   - {kind: luna16, candidates: candidates.csv}
 split: {folds: 5, validation: 0.0, refit: false}
-evaluation: {protocol: msh_cnn_v1}
+evaluation: {protocol: msh_cnn_v1, candidates: listed}
 msh_cnn:
   epochs: 20  # not given
   steps_per_epoch: 4200  # table 2: 440,000 non-nodules and 100,000 copies of nodules
@@ -15,6 +15,6 @@ msh_cnn:
   hard_negatives: 0.0
   augment: false
   paper_augmentation: true
-  network_def: {glance: false}
-  looks: {mirrors: false}
+  network_def: {prefilter: false}
+  scoring: {flip_averaging: false}
   views: {pitch: 1.0, native_voxels: true, nearest: true}

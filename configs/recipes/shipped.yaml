@@ -11,5 +11,5 @@ card:
     nodules of other patients. LUNA16 is drawn from LIDC-IDRI, so any LUNA16 score of these weights would be
     contaminated. To train on all of it, run `lungfusion download luna16`, set `recipe: luna16_finder` and `data:` in
     params.yaml, and run `dvc repro`. The figures are somewhat optimistic: the training settings, the lung mask, the
-    finder's ranking, the merging of marks, the mirrors and the glance's cut were chosen with these patients in view.
+    finder's ranking, the merging of marks, the flip averaging and the prefilter's threshold were chosen with these patients in view.
     Masses over 30 mm, which LIDC-IDRI does not mark as nodules, were negatives in training.

@@ -13,7 +13,7 @@ from lungfusion.locations import usable_cores
 from lungfusion.networks.batch_norm import NarrowBatchNorm3d
 from lungfusion.networks.classifier import Classifier
 from lungfusion.networks.convolution import PaddedConv3d
-from lungfusion.networks.mfmpf import MFMPF
+from lungfusion.networks.mfmpf.hierarchy import MFMPF
 from lungfusion.networks.mfmpf.hierarchy import SliceModule
 from lungfusion.scans.views import NestedCubes, Views
 

@@ -5,16 +5,17 @@
 """
 
 import os
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from lungfusion.public import import_on_use
 
 if TYPE_CHECKING:
-    from lungfusion.detection.detector import load_model
+    from lungfusion.detection.loading import load_model
     from lungfusion.detection.predict import predict
     from lungfusion.errors import InputError
     from lungfusion.scans.reader import read_scan
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "load_model", "predict", "read_scan"]
 
 # The libraries read these when they are imported.
@@ -24,16 +25,10 @@ os.environ.setdefault("DVC_NO_ANALYTICS", "1")
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare PyTorch most of its page faults
 
-_HOMES = {
+PUBLIC = {
     "InputError": "errors",
-    "load_model": "detection.detector",
+    "load_model": "detection.loading",
     "predict": "detection.predict",
     "read_scan": "scans.reader",
 }
-
-
-def __getattr__(name: str) -> Any:
-    """Import on first use, so that `lungfusion --help` loads nothing heavy."""
-    if name not in _HOMES:
-        raise AttributeError(f"module 'lungfusion' has no attribute '{name}'")
-    return getattr(import_module(f"lungfusion.{_HOMES[name]}"), name)
+__getattr__ = import_on_use(__name__, PUBLIC)

@@ -1,4 +1,4 @@
-from lungfusion.cli.main import main
+from lungfusion.cli.launcher import launch
 
 if __name__ == "__main__":
-    main()
+    launch()

@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
-
 from lungfusion.errors import InputError
 
 
@@ -57,19 +55,23 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: not valid JSON ({error}); restore or rewrite it") from error
 
 
-def read_versioned(path: Path, version: int, remedy: str) -> dict[str, Any]:
-    """Read the JSON file that marks a store, split or package as complete. Its format is `version` or earlier."""
+def read_versioned(path: Path, version: int, remedy: str, *, oldest: int = 1) -> dict[str, Any]:
+    """Read the JSON file that marks a store, split or package as complete. Its format is `oldest` to `version`."""
     if not path.is_file():
         raise InputError(f"{path}: not found; {remedy}")
     content = read_json(path)
     found = content.get("format_version") if isinstance(content, dict) else None
-    if found not in range(1, version + 1):
+    if found in range(oldest):
+        raise InputError(f"{path}: has format version {found}, which no release wrote; make it again")
+    if found not in range(version + 1):
         raise InputError(f"{path}: has format version {found}, and the latest known is {version}; upgrade lungfusion")
     return content
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read YAML 1.2 as DVC does: `1e-3` is a number and a repeated key is an error."""
+    from ruamel.yaml import YAML, YAMLError  # an exported bundle does without it
+
     try:
         content = YAML(typ="safe", pure=True).load(path)
     except YAMLError as error:
@@ -87,14 +89,6 @@ def hash_file(path: Path) -> str:
 def hash_values(*values: Any) -> str:
     """SHA-256 of anything that JSON can hold, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def hash_code(*subpackages: str) -> str:
-    """A hash of the running source and data of these parts of lungfusion."""
-    package = Path(__file__).parent
-    parts = [package / name for name in subpackages]
-    files = [path for part in parts for path in sorted(part.rglob("*.*")) or [part]]
-    return hash_values([hash_file(path) for path in files if "__pycache__" not in path.parts])
 
 
 def clear_leftovers(folder: Path) -> None:

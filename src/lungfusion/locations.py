@@ -7,6 +7,7 @@ from pathlib import Path
 MODELS = ("msh_cnn", "mfmpf")
 DEFAULT_MODEL = "msh_cnn"
 PACKAGE = Path(__file__).resolve().parent
+NOT_CODE = shutil.ignore_patterns("__pycache__", "project")
 
 
 def shipped_root() -> Path:
@@ -38,4 +39,4 @@ def usable_cores() -> int:
 
 def copy_code(folder: Path) -> Path:
     """Copy the importable package, without the shipped weights, to `folder`/lungfusion."""
-    return shutil.copytree(PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__", "project"))
+    return shutil.copytree(PACKAGE, folder / PACKAGE.name, ignore=NOT_CODE)

@@ -43,12 +43,11 @@ def parse_table(
     """`read_table` for text in memory. `name` starts each error message."""
     if "\0" in text:
         raise InputError(f"{name}: holds NUL bytes, so it is not a UTF-8 table; save it as 'CSV UTF-8'")
-    *above, header, body = _split_at_header(text, name, columns)
+    header, body, header_line = _split_at_header(text, name, columns)
     delimiter, titles = _titles(header, columns) or (",", [])
     wanted = [column for column in (*columns, *optional) if column.lower() in titles]
     if repeated := [column for column in wanted if titles.count(column.lower()) > 1]:
         raise InputError(f"{name}: has two columns named {repeated[0]}; remove one")
-    first_line = len(above) + (2 if len(body) < len(text) else 1)
     try:
         # One spare column shows rows that are too long, as decimal commas make them between commas.
         cells = pd.read_csv(
@@ -62,12 +61,12 @@ def parse_table(
         ).iloc[1:]
     except pd.errors.ParserError as error:
         raise InputError(f"{name}: a row has more cells than the header, or an open quote; quote such cells") from error
-    cells.index += first_line - 1
+    cells.index += header_line
     _refuse(cells[len(titles)].str.strip() != "", name, "has more cells than the header; quote cells that hold commas")
     table = pd.DataFrame({column: cells[titles.index(column.lower())].str.strip() for column in wanted})
     table = table[(table != "").any(axis=1)].copy()
     if table.empty and not allow_empty:
-        raise InputError(f"{name}: has no rows below the header on line {len(above) + 1}; add the data")
+        raise InputError(f"{name}: has no rows below the header on line {max(header_line, 1)}; add the data")
     for column in wanted:
         if column in NUMERIC:
             table[column] = _numbers(table[column], name)
@@ -87,13 +86,14 @@ def _titles(line: str, columns: Sequence[str]) -> tuple[str, list[str]] | None:
     return None
 
 
-def _split_at_header(text: str, name: str, columns: Sequence[str]) -> list[str]:
-    """The lines above the header, the header, and the rest."""
-    for number, line in enumerate(text.split("\n", MAX_TITLE_ROWS)[:MAX_TITLE_ROWS]):
+def _split_at_header(text: str, name: str, columns: Sequence[str]) -> tuple[str, str, int]:
+    """The header, the text below it, and the header's line number, which is 0 for a list without one."""
+    lines = text.split("\n", MAX_TITLE_ROWS)
+    for number, line in enumerate(lines[:MAX_TITLE_ROWS], start=1):
         if _titles(line, columns):
-            return f"{text}\n"[: len(text) + (text.count("\n") <= number)].split("\n", number + 1)
+            return line, "\n".join(lines[number:]), number
     if len(columns) == 1:
-        return [columns[0], text]
+        return columns[0], text, 0
     raise InputError(f"{name}: found no header with the columns {', '.join(columns)}; add or rename them")
 
 

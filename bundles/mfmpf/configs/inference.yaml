@@ -1,39 +1,16 @@
 # Find nodules in a DICOM folder, a zip, a volume file or a folder of those files:
 #   python -m monai.bundle run --config_file configs/inference.yaml --bundle_root . --dataset_dir SCAN --output_dir out
+# The detector's settings are those that it was evaluated with, in models/manifest.json.
 
 bundle_root: .
 dataset_dir: scans
 output_dir: out
 candidates_file: null  # score these points instead of the finder's
 
-network_def:
-  _target_: lungfusion.networks.mfmpf.MFMPF
-  features:
-    - {filter: raw}
-    - {filter: bilateral, radius: 2, sigma_space: 1.5, sigma_range: 0.1}
-    - {filter: trilateral, radius: 1, sigma_space: 1.5, sigma_range: 0.2, sigma_laplacian: 0.05}
-    - {filter: log, sigma: 3.5}
-    - {filter: gabor, sigma: 1.5, frequency: 0.1, angle: 45.0}
-  slices: "$len(@views::depths)"
-  widths: [8, 16, 32, 64]
-  hidden: 32
-  fusion_hidden: 8
-  batch_norm: true
-views:
-  _target_: lungfusion.scans.views.OrthogonalSlices
-  depths: [-4.0, -2.0, -0.7, 0.7, 2.0, 4.0]
-  field: 30.0
-  window_hu: [-1000, 400]
-looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
-  _target_: lungfusion.detection.scoring.Looks
-  glance: true
-  glance_cut: -2.0
-  mirrors: true
-  mirror_cut: 0.5
-
-device: {_target_: lungfusion.networks.devices.pick_device}
+device: {_target_: lungfusion.networks.pick_device}
+network_def: {_target_: lungfusion.detection.packaged_network, package: "@bundle_root"}
 network:
-  _target_: lungfusion.networks.weights.with_weights
+  _target_: lungfusion.networks.with_weights
   network: "@network_def"
   path: "$@bundle_root + '/models/model.pt'"
   device: "@device"
@@ -41,26 +18,27 @@ network:
 preprocessing:
   _target_: Compose
   transforms:
-    - {_target_: lungfusion.transforms.scans.LoadScand}
-    - {_target_: lungfusion.transforms.scans.FindCandidatesd, candidates_file: "@candidates_file"}
-    - {_target_: lungfusion.transforms.scans.ReadViewsd, views: "@views", device: "@device"}
-    - {_target_: lungfusion.transforms.sampling.Windowd, views: "@views"}
+    - {_target_: lungfusion.transforms.LoadScand}
+inferer:
+  _target_: lungfusion.transforms.Detect
+  package: "@bundle_root"
+  network: "@network"
+  candidates_file: "@candidates_file"
 postprocessing:
   _target_: Compose
   transforms:
-    - {_target_: lungfusion.transforms.scans.Findingsd, bundle_root: "@bundle_root"}
-    - {_target_: lungfusion.transforms.scans.SaveTablesd, output_dir: "@output_dir"}
+    - {_target_: lungfusion.transforms.SaveTablesd, output_dir: "@output_dir", candidates_file: "@candidates_file"}
 
 dataset:
   _target_: Dataset
-  data: {_target_: lungfusion.transforms.scans.list_scans, path: "@dataset_dir", candidates_file: "@candidates_file"}
+  data: {_target_: lungfusion.transforms.list_scans, path: "@dataset_dir", candidates_file: "@candidates_file"}
   transform: "@preprocessing"
-dataloader: {_target_: torch.utils.data.DataLoader, dataset: "@dataset", batch_size: null}  # an item is a scan's candidates
-inferer: {_target_: lungfusion.transforms.scans.InBatches, looks: "@looks"}
+dataloader: {_target_: torch.utils.data.DataLoader, dataset: "@dataset", batch_size: null}
 evaluator:
   _target_: SupervisedEvaluator
   device: "@device"
   val_data_loader: "@dataloader"
+  prepare_batch: {_target_: lungfusion.transforms.ScanAndPath}
   network: "@network"
   inferer: "@inferer"
   postprocessing: "@postprocessing"

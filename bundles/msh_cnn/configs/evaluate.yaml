@@ -1,17 +1,15 @@
 # An overlay on train.yaml that scores one part of a split:
-#   python -m monai.bundle run --bundle_root bundles/msh_cnn \
-#     --config_file "['bundles/msh_cnn/configs/train.yaml','bundles/msh_cnn/configs/evaluate.yaml']"
+#   python -m monai.bundle run --bundle_root . --config_file "['configs/train.yaml','configs/evaluate.yaml']"
 
 part: test
 weights: "$@bundle_root + '/models/model.pt'"
 
 network::path: "@weights"
 validate::patients::part: "@part"
-validate::dataset::max_negatives: null
-validate::inferer: {_target_: lungfusion.evaluation.part.AllDecisions, looks: "@looks"}
-validate::key_metric: null
-validate::evaluator::network: "@network"
-session:
-  _target_: lungfusion.evaluation.part.ScoringSession
-  evaluator: "@validate::evaluator"
-  output_dir: "@output_dir"
+run:
+  - _target_: lungfusion.evaluation.score_part
+    network: "@network"
+    views: "@views"
+    scoring: "$monai.bundle.ConfigParser.load_config_file(@bundle_root + '/configs/scoring.yaml')"
+    patients: "@validate::patients"
+    output_dir: "@output_dir"

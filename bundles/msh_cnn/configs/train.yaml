@@ -27,7 +27,7 @@ val_interval: 2
 val_negatives: 5000
 
 network_def:
-  _target_: lungfusion.networks.msh_cnn.MSHCNN
+  _target_: lungfusion.networks.MSHCNN
   width: 16
   branch_widths: [16, 48, 64]
   hidden: 64
@@ -36,33 +36,27 @@ network_def:
   interchange: false
   learned_fusion: true
   branches: [pooling, inception]
-  glance: true
+  prefilter: true
 views:
-  _target_: lungfusion.scans.views.NestedCubes
+  _target_: lungfusion.scans.NestedCubes
   fields: [40, 30, 20]
   pitch: 0.7
   native_voxels: false
   nearest: false
   window_hu: [-1000, 400]
-looks:  # when scoring, a glance dismisses candidates below its cut, and those above mirror_cut are averaged over mirrors
-  _target_: lungfusion.detection.scoring.Looks
-  glance: "@network_def::glance"
-  glance_cut: -5.0
-  mirrors: true
-  mirror_cut: -1.0
 
-device: {_target_: lungfusion.networks.devices.pick_device}
+device: {_target_: lungfusion.networks.pick_device}
 network:
-  _target_: lungfusion.networks.weights.with_weights
+  _target_: lungfusion.networks.with_weights
   network: "@network_def"
   path: "@initial_weights"
   device: "@device"
-trained_module: {_target_: lungfusion.networks.msh_cnn.WithGlance, network: "@network"}
-store: {_target_: lungfusion.datasets.store.open_store, folder: "@dataset_dir"}
+trained_module: {_target_: lungfusion.networks.WithPrefilter, network: "@network"}
+store: {_target_: lungfusion.datasets.open_store, folder: "@dataset_dir"}
 
 train:
   patients:
-    _target_: lungfusion.datasets.splits.select_part
+    _target_: lungfusion.datasets.select_part
     store: "@store"
     split_file: "@split_file"
     fold: "@fold"
@@ -70,20 +64,20 @@ train:
   loading:  # on the host
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.transforms.insertion.RandInsertNoduled, store: "@train::patients", _disabled_: "$not @augment"}
-      - {_target_: lungfusion.transforms.augmentation.RandLimitFieldd, store: "@train::patients", _disabled_: "$not @augment"}
-      - {_target_: lungfusion.transforms.augmentation.RandMoveGridd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.transforms.augmentation.RandPaperMoved, _disabled_: "$not @paper_augmentation"}
-      - {_target_: lungfusion.transforms.sampling.CutBlocksd, views: "@views"}
+      - {_target_: lungfusion.transforms.RandInsertNoduled, store: "@train::patients", _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.RandLimitFieldd, store: "@train::patients", _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.RandMoveGridd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.RandPaperMoved, _disabled_: "$not @paper_augmentation"}
+      - {_target_: lungfusion.transforms.CropBlocksd, views: "@views"}
   preprocessing:  # on the device, a batch at a time; stock intensity transforms on "image" fit in here
     _target_: Compose
     transforms:
-      - {_target_: lungfusion.transforms.augmentation.RandScannerd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.transforms.sampling.SampleViewsd, views: "@views"}
-      - {_target_: lungfusion.transforms.sampling.Windowd, views: "@views"}
-      - {_target_: lungfusion.transforms.augmentation.RandPaperNoised, _disabled_: "$not @paper_augmentation"}
+      - {_target_: lungfusion.transforms.RandScannerd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.SampleViewsd, views: "@views"}
+      - {_target_: lungfusion.transforms.Windowd, views: "@views"}
+      - {_target_: lungfusion.transforms.RandPaperNoised, _disabled_: "$not @paper_augmentation"}
   dataset:
-    _target_: lungfusion.training.batches.DrawnBatches
+    _target_: lungfusion.training.DrawnBatches
     store: "@train::patients"
     views: "@views"
     transform: "$@train::loading"  # as an expression, since MONAI expects a plain reference to be preprocessing
@@ -92,22 +86,22 @@ train:
     nodule_share: "@nodule_share"
     hard_negatives: "@hard_negatives"
     seed: "@seed"
-  dataloader: {_target_: lungfusion.training.batches.batch_loader, dataset: "@train::dataset", device: "@device"}
-  inferer: {_target_: lungfusion.training.engine_parts.MixedPrecision, enabled: "@mixed_precision"}
+  dataloader: {_target_: lungfusion.training.batch_loader, dataset: "@train::dataset", device: "@device"}
+  inferer: {_target_: lungfusion.training.MixedPrecision, enabled: "@mixed_precision"}
   handlers:
-    - {_target_: lungfusion.training.engine_parts.HardNegativeMining, batches: "@train::dataset"}
-    - {_target_: lungfusion.training.engine_parts.CosineSchedule, peak: "@learning_rate", _disabled_: "$not @cosine_schedule"}
+    - {_target_: lungfusion.training.HardNegativeMining, batches: "@train::dataset"}
+    - {_target_: lungfusion.training.CosineSchedule, peak: "@learning_rate", _disabled_: "$not @cosine_schedule"}
   trainer:
     _target_: SupervisedTrainer
     device: "@device"
     max_epochs: "@epochs"
     train_data_loader: "@train::dataloader"
-    prepare_batch: {_target_: lungfusion.training.engine_parts.OnDevice, preprocessing: "@train::preprocessing"}
+    prepare_batch: {_target_: lungfusion.training.OnDevice, preprocessing: "@train::preprocessing"}
     network: "@trained_module"
     inferer: "@train::inferer"
-    loss_function: {_target_: lungfusion.training.engine_parts.ApartLoss}
+    loss_function: {_target_: lungfusion.training.SummedCrossEntropy}
     optimizer:
-      _target_: lungfusion.training.optimizers.build_optimizer
+      _target_: lungfusion.training.build_optimizer
       kind: "@optimizer"
       network: "@trained_module"
       learning_rate: "@learning_rate"
@@ -120,50 +114,26 @@ train:
 
 validate:
   patients:
-    _target_: lungfusion.datasets.splits.select_part
+    _target_: lungfusion.datasets.select_part
     store: "@store"
     split_file: "@split_file"
     fold: "@fold"
     part: validation
-  loading:
-    _target_: Compose
-    transforms:
-      - {_target_: lungfusion.transforms.sampling.CutBlocksd, views: "@views"}
-  preprocessing:
-    _target_: Compose
-    transforms:
-      - {_target_: lungfusion.transforms.sampling.SampleViewsd, views: "@views"}
-      - {_target_: lungfusion.transforms.sampling.Windowd, views: "@views"}
-  dataset:
-    _target_: lungfusion.training.batches.ScoredBatches
-    store: "@validate::patients"
+  evaluator:
+    _target_: lungfusion.training.build_validator
+    patients: "@validate::patients"
     views: "@views"
-    transform: "$@validate::loading"
+    network: "@network"
+    inferer: "@train::inferer"
     batch_size: "@batch_size"
     max_negatives: "@val_negatives"
-  dataloader: {_target_: lungfusion.training.batches.batch_loader, dataset: "@validate::dataset", device: "@device"}
-  inferer: "@train::inferer"
-  key_metric:
-    val_average_precision: {_target_: lungfusion.training.engine_parts.ranking_metric, name: average_precision}
-  evaluator:
-    _target_: SupervisedEvaluator
-    device: "@device"
-    val_data_loader: "@validate::dataloader"
-    prepare_batch: {_target_: lungfusion.training.engine_parts.OnDevice, preprocessing: "@validate::preprocessing"}
-    network: "@network"
-    inferer: "@validate::inferer"
-    key_val_metric: "@validate::key_metric"
-    additional_metrics:
-      val_auc: {_target_: lungfusion.training.engine_parts.ranking_metric, name: auc}
-    decollate: false
 
 session:
-  _target_: lungfusion.training.session.TrainingSession
+  _target_: lungfusion.training.TrainingSession
   name: msh_cnn
   network: "@network"
   trainer: "@train::trainer"
   evaluator: "@validate::evaluator"
-  handlers: "@train::handlers"
   val_interval: "@val_interval"
   patients: ["@train::patients", "@validate::patients"]
   split_file: "@split_file"

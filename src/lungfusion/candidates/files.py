@@ -31,6 +31,13 @@ def read_candidates(path: Path) -> pd.DataFrame:
     return table
 
 
+def no_match(candidates: object) -> str:
+    return (
+        f"{candidates}: no seriesuid in it matches a given scan; it must be the DICOM SeriesInstanceUID, "
+        "or the file's name without its extensions"
+    )
+
+
 def _series_of(image: str) -> str:
     name = PureWindowsPath(image).name
     return volume_name(Path(name)) or name

@@ -8,6 +8,8 @@ from lungfusion.scans.scan import Array
 from lungfusion.tables import XYZ
 
 UNSIZED_RADIUS_MM = 5.0
+DOUBTFUL_RIM_MM = 2.0
+CLEAR_HITS_PER_NODULE = 2
 
 
 def balls(findings: pd.DataFrame, rim_mm: float = 0.0) -> Array:
@@ -24,3 +26,12 @@ def inside(points: Array, balls: Array) -> Array:
 
 def hits(points: Array, findings: pd.DataFrame, rim_mm: float = 0.0) -> Array:
     return inside(points, balls(findings, rim_mm))
+
+
+def clearly_labelled(points: Array, nodules: pd.DataFrame, excluded: pd.DataFrame) -> Array:
+    """Which of the finder's points, best first, are plainly a nodule or plainly none."""
+    on_nodule = hits(points, nodules)
+    # A large nodule draws dozens of small blobs on its rim, which would crowd out the other nodules.
+    leading = (on_nodule & (on_nodule.cumsum(axis=0) <= CLEAR_HITS_PER_NODULE)).any(axis=1)
+    doubtful = hits(points, nodules, DOUBTFUL_RIM_MM).any(axis=1) | hits(points, excluded).any(axis=1)
+    return np.asarray(leading | ~doubtful)

@@ -8,7 +8,6 @@ from lungfusion.scans.scan import Array
 MIN_MERGE_RADIUS_MM = 5.0
 REACH_PER_DIAMETER = 0.7  # more than a half, because the finder's scales are coarse
 TOUCH_PER_DIAMETER = 0.6
-LOBE_MARGIN = 1.0  # logits; a small blob that scores this much above the large one beside it is a nodule of its own
 
 
 def strongest_apart(points: Array, scores: Array, radii: Array) -> Array:
@@ -24,16 +23,19 @@ def strongest_apart(points: Array, scores: Array, radii: Array) -> Array:
 
 
 def merge_marks(points: Array, logits: Array, diameters: Array) -> Array:
-    """The best mark of each structure, best first. A structure is as wide as the finder saw it."""
-    radii, is_lobe = np.full(len(points), MIN_MERGE_RADIUS_MM), np.zeros(len(points), bool)
-    tree = KDTree(points.reshape(-1, 3))
-    for row, rows in enumerate(tree.query_ball_point(points.reshape(-1, 3), 2 * TOUCH_PER_DIAMETER * diameters)):
-        near, size = np.array(rows), diameters[row]
-        distances = np.linalg.norm(points[near] - points[row], axis=1)
-        # The best mark may be a small blob on a large nodule's rim, so it inherits the size of any blob that holds it.
-        held = distances <= size / 2
-        radii[near[held]] = np.maximum(radii[near[held]], REACH_PER_DIAMETER * size + distances[held])
-        touching = (diameters[near] < size) & (distances < TOUCH_PER_DIAMETER * (size + diameters[near]))
-        is_lobe[near] |= touching & (logits[near] < logits[row] + LOBE_MARGIN)
-    whole = np.flatnonzero(~is_lobe)
-    return whole[strongest_apart(points[whole], logits[whole], radii[whole])]
+    """The best mark of each structure, best first.
+
+    A mark gives way only to one that is kept and scores at least as high, so at any threshold a finding stands for it.
+    """
+    covered = np.zeros(len(points), bool)
+    kept = []
+    for row in np.argsort(-logits, kind="stable"):
+        if covered[row]:
+            continue
+        kept.append(row)
+        distances = np.linalg.norm(points - points[row], axis=1)
+        # The best mark may be a small blob on a large nodule's rim, so it takes the reach of any blob that holds it.
+        holders = distances <= diameters / 2
+        covered |= distances <= (REACH_PER_DIAMETER * diameters + distances)[holders].max(initial=MIN_MERGE_RADIUS_MM)
+        covered |= (diameters < diameters[row]) & (distances < TOUCH_PER_DIAMETER * (diameters + diameters[row]))
+    return np.array(kept, dtype=int)

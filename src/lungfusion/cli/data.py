@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lungfusion import __version__
 from lungfusion.cli.output import print_table
+from lungfusion.locations import project_root
 
 if TYPE_CHECKING:
     from lungfusion.datasets.download import Plan
@@ -21,6 +23,14 @@ def init(folder: Path) -> None:
 
     committed = init_project(folder)
     print(f"Made {folder}. In it, {'' if committed else 'commit the staged files, then '}run `dvc repro`.")
+
+
+def upgrade() -> None:
+    """Bring a project's code, pipeline and bundles to the installed release."""
+    from lungfusion.pipeline.project import upgrade_project
+
+    upgrade_project(project_root())
+    print(f"The project has lungfusion {__version__} now. See `git diff` for edits of yours to restore, then commit.")
 
 
 def compare(csv: Annotated[Path | None, typer.Option("--output", "-o", help="Also write a CSV file.")] = None) -> None:
@@ -44,7 +54,7 @@ def luna16(
     """LUNA16's scans, annotations and candidates."""
     from lungfusion.datasets.download import plan_luna16
 
-    _confirm_and_run(plan_luna16(output, subset or range(10)), output, "luna16", yes)
+    _confirm_and_run(plan_luna16(output, subset or range(10)), output, "luna16_finder", yes)
 
 
 @download.command()

@@ -23,6 +23,7 @@ for command in (
     detection.candidates,
     detection.froc,
     data.init,
+    data.upgrade,
     data.compare,
     registry.register,
     registry.promote,

@@ -13,25 +13,25 @@ app = typer.Typer(help="Run one stage of the pipeline. `dvc repro` calls these."
 @app.command()
 def configure(params: Annotated[Path, typer.Argument()] = Path("params.yaml")) -> None:
     """Check params.yaml and its recipe, and write each stage's settings."""
-    from lungfusion.pipeline import data_stages
+    from lungfusion.pipeline.configure import configure
 
-    data_stages.configure(params)
+    configure(params)
 
 
 @app.command()
 def prepare(data: Path, workers: Workers = None, ray_address: RayAddress = None) -> None:
     """Reduce the raw data to the store."""
-    from lungfusion.pipeline import data_stages
+    from lungfusion.pipeline.prepare import prepare
 
-    data_stages.prepare(data, workers, ray_address)
+    prepare(data, workers, ray_address)
 
 
 @app.command()
 def split() -> None:
     """Split the store's patients."""
-    from lungfusion.pipeline import data_stages
+    from lungfusion.pipeline.split import split
 
-    data_stages.split()
+    split()
 
 
 @app.command()
@@ -43,8 +43,16 @@ def train(model: BundleName) -> None:
 
 
 @app.command()
+def calibrate(model: BundleName) -> None:
+    """Make each fold's weights a detector, and fit its threshold on validation patients."""
+    from lungfusion.pipeline.calibrate import calibrate
+
+    calibrate(model.value)
+
+
+@app.command()
 def evaluate(model: BundleName) -> None:
-    """Score the test patients, calibrate, and draw the plots."""
+    """Score the test patients, and draw the plots."""
     from lungfusion.pipeline.evaluate import evaluate
 
     evaluate(model.value)
@@ -52,7 +60,7 @@ def evaluate(model: BundleName) -> None:
 
 @app.command()
 def package(model: BundleName) -> None:
-    """Compile the trained bundle for inference."""
+    """Write the detector as a bundle, with its model card."""
     from lungfusion.pipeline.package import package
 
     package(model.value)

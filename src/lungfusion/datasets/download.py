@@ -13,6 +13,7 @@ from pathlib import Path
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
+from lungfusion import __version__
 from lungfusion.errors import InputError
 from lungfusion.files import atomic
 from lungfusion.parallel import progress
@@ -21,6 +22,7 @@ ZENODO_RECORDS = ("3723295", "4121926")
 LUNA16_TABLES = ("annotations.csv", "candidates.csv", "candidates_V2.zip", "evaluationScript.zip")
 CHUNK_BYTES = 1 << 20
 ATTEMPTS = 5
+BUSY_STATUSES = (429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -103,16 +105,20 @@ def plan_lidc(folder: Path, patients: int | None) -> Plan:
 
 def _get(url: str, offset: int = 0) -> requests.Response:
     session = requests.Session()
-    retry = Retry(ATTEMPTS, connect=1, backoff_factor=2, status_forcelist=(429, 500, 502, 503, 504))
+    retry = Retry(ATTEMPTS, connect=1, backoff_factor=2, status_forcelist=BUSY_STATUSES, raise_on_status=False)
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=retry))
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={offset}-"} if offset else {})
+    # Zenodo refuses clients that do not name themselves.
+    headers = {"User-Agent": f"lungfusion/{__version__}", "Accept-Encoding": "identity"}
+    headers |= {"Range": f"bytes={offset}-"} if offset else {}
     try:
         response = session.get(url, headers=headers, stream=True, timeout=60)
         if response.status_code != requests.codes.range_not_satisfiable:
             response.raise_for_status()
     except requests.RequestException as error:
-        raise InputError(f"{url}: cannot be fetched ({type(error).__name__}); run this again to resume") from error
+        answer = error.response
+        cause = type(error).__name__ if answer is None else f"HTTP {answer.status_code} {answer.reason}"
+        raise InputError(f"{url}: cannot be fetched ({cause}); run this again to resume") from error
     return response
 
 

@@ -22,7 +22,8 @@ from lungfusion.datasets.phantom import phantom_jobs
 from lungfusion.datasets.settings import Source
 from lungfusion.datasets.store import STORE_FORMAT
 from lungfusion.errors import InputError
-from lungfusion.files import atomic, clear_leftovers, hash_code, hash_file, hash_values, read_json, write_json
+from lungfusion.files import atomic, clear_leftovers, hash_file, hash_values, read_json, write_json
+from lungfusion.imports import hash_code
 from lungfusion.locations import usable_cores, work_folder
 from lungfusion.parallel import parallel_map, progress
 from lungfusion.scans.reader import visible_files
@@ -70,7 +71,7 @@ def _work_key(sources: Sequence[Source], places: Sequence[Path]) -> str:
     """Work is resumed only with the same settings, files and code."""
     files = [file for place in places for file in (visible_files(place) if place.is_dir() else [place])]
     stamps = [(file, status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]]
-    code = hash_code("scans", "candidates", "datasets", "tables.py")
+    code = hash_code([__name__])
     return hash_values([source.model_dump() for source in sources], stamps, code)[:16]
 
 

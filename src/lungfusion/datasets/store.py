@@ -35,6 +35,9 @@ class Store:
         tables = {name: table[table.volume.isin(volumes.index)] for name in TABLES for table in [getattr(self, name)]}
         return replace(self, volumes=volumes, digest=hash_values(self.digest, sorted(patients)), **tables)
 
+    def has_scans(self) -> bool:
+        return bool((self.volumes.kind == "scan").any())
+
     def of_kind(self, table: pd.DataFrame, kind: str) -> pd.DataFrame:
         return table[table.volume.isin(self.volumes.index[self.volumes.kind == kind])]
 

@@ -11,46 +11,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lungfusion.detection.manifest import Manifest
 from lungfusion.detection.scoring import Decide
-from lungfusion.networks.mfmpf import MFMPF
-from lungfusion.networks.msh_cnn import MSHCNN
-from lungfusion.networks.weights import with_weights
-
-NETWORKS = {"msh_cnn": MSHCNN, "mfmpf": MFMPF}
+from lungfusion.networks.classifier import Classifier
 
 
-@dataclass
+@dataclass(frozen=True)
 class Engines:
-    exact: Decide
-    bfloat16: Decide
-    glance: Decide
+    network: Decide
+    prefilter: Decide
+    device: torch.device
 
 
-def torch_engines(package: Path, manifest: Manifest, device: torch.device) -> Engines:
-    network = NETWORKS[manifest.name](**manifest.network)
-    network = with_weights(network, package / "models" / "model.pt", device).eval()
-
-    def bfloat16(views: Tensor) -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16):
-            return network.decisions(views).float()
-
-    return Engines(network.decisions, bfloat16, network.glance)
+def torch_engines(network: Classifier) -> Engines:
+    return Engines(network.eval().decisions, network.prefilter, next(network.parameters()).device)
 
 
-def openvino_engines(package: Path, manifest: Manifest) -> Engines:
-    shape, graph = manifest.build_views().offsets.shape[:-1], (package / "models" / "model.onnx").read_bytes()
-    exact, bfloat16 = (OpenVinoEngine(graph, shape, precision) for precision in ("f32", "bf16"))
-    if not manifest.looks.glance:
-        return Engines(exact, bfloat16, exact)
-    return Engines(exact, bfloat16, OpenVinoEngine((package / "models" / "glance.onnx").read_bytes(), shape, "f32"))
+def openvino_engines(network: Path, prefilter: Path | None) -> Engines:
+    whole = OpenVinoEngine(network)
+    return Engines(whole, OpenVinoEngine(prefilter) if prefilter else whole, torch.device("cpu"))
 
 
 class OpenVinoEngine:
     """One candidate at a time on each core, so that its feature maps stay in that core's cache."""
 
-    def __init__(self, graph: bytes, shape: torch.Size, precision: str) -> None:
-        self._graph, self._shape, self._precision = graph, shape, precision
+    def __init__(self, graph: Path) -> None:
+        self._graph = graph.read_bytes()  # now, since a package from a registry is deleted once it is loaded
         self._lock = threading.Lock()
 
     @cached_property
@@ -64,10 +49,10 @@ class OpenVinoEngine:
             del sys.modules["openvino.tools.ovc"]
         core = openvino.Core()
         graph = core.read_model(self._graph)
-        graph.reshape([1, *self._shape])
+        graph.reshape([1, *(side.get_length() for side in list(graph.input().partial_shape)[1:])])
         threads = torch.get_num_threads()
         settings = {
-            "INFERENCE_PRECISION_HINT": self._precision,
+            "INFERENCE_PRECISION_HINT": "f32",
             "INFERENCE_NUM_THREADS": threads,
             "NUM_STREAMS": str(threads),
             "ENABLE_CPU_PINNING": False,

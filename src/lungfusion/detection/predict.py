@@ -9,19 +9,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from lungfusion.candidates.files import read_candidates
-from lungfusion.detection.detector import Model, open_package
+from lungfusion.candidates.files import no_match, read_candidates
+from lungfusion.detection.detector import Detector
+from lungfusion.detection.loading import open_package
 from lungfusion.errors import InputError
 from lungfusion.files import atomic, hash_values
-from lungfusion.findings.reading import FINDING_TYPES, SCORE_COLUMNS, read_with, search_scan
 from lungfusion.locations import DEFAULT_MODEL
 from lungfusion.reports.html import render_html
+from lungfusion.reports.tables import joined, write_tables
 from lungfusion.scans.each import map_scans
 from lungfusion.scans.scan import Scan
-from lungfusion.tables import write_table
 
 PathLike = str | os.PathLike[str]
-_loaded: dict[tuple[Path, int], Model] = {}
+_loaded: dict[tuple[Path, int], Detector] = {}
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def predict(
         raise InputError(f"{output}: is a file; name a folder for the output")
     results, errors, unscored = [], [], []
     with open_package(model) as package:
-        _model_at(package.resolve())
+        _detector_at(package.resolve(), model)
         work = partial(_predict_one, package.resolve(), supplied, candidates, output is not None)
         for outcome in map_scans(work, paths, "predict", workers=workers, ray_address=ray_address):
             if isinstance(outcome, InputError):
@@ -89,28 +89,6 @@ def predict(
     return predictions
 
 
-def no_match(candidates: object) -> str:
-    return (
-        f"{candidates}: no seriesuid in it matches a given scan; it must be the DICOM SeriesInstanceUID, "
-        "or the file's name without its extensions"
-    )
-
-
-def joined(
-    tables: Sequence[tuple[pd.DataFrame, pd.DataFrame]], *, in_file_order: bool
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Several scans' scores and findings as one table each."""
-    if not tables:
-        return pd.DataFrame(columns=SCORE_COLUMNS), pd.DataFrame(columns=list(FINDING_TYPES))
-    scores, findings = (pd.concat(parts) for parts in zip(*tables, strict=True))
-    return (scores.sort_index() if in_file_order else scores).reset_index(drop=True), findings.reset_index(drop=True)
-
-
-def write_tables(folder: Path, scores: pd.DataFrame, findings: pd.DataFrame) -> None:
-    write_table(folder / "scores.csv", scores)
-    write_table(folder / "findings.csv", findings)
-
-
 def folder_name(seriesuid: str) -> str:
     """The seriesuid itself, unless it could steer a path or take a table's place."""
     if re.fullmatch(r"[^./\\\0-\x1f][^/\\\0-\x1f]*", seriesuid) and len(os.fsencode(seriesuid)) < 200:
@@ -118,15 +96,15 @@ def folder_name(seriesuid: str) -> str:
     return re.sub(r"[^A-Za-z0-9-]", "_", seriesuid)[:60] + "-" + hash_values(seriesuid)[:8]
 
 
-def _model_at(package: Path) -> Model:
+def _detector_at(package: Path, name: object = None) -> Detector:
     """Each process compiles a package once, and again if it is rewritten."""
     manifest = package / "models" / "manifest.json"
     key = (package, manifest.stat().st_mtime_ns if manifest.is_file() else 0)
-    if (model := _loaded.get(key)) is None:
-        model = Model(package)
+    if (detector := _loaded.get(key)) is None:
+        detector = Detector.load(package, name=name)
         _loaded.clear()
-        _loaded[key] = model
-    return model
+        _loaded[key] = detector
+    return detector
 
 
 def _predict_one(
@@ -134,7 +112,7 @@ def _predict_one(
 ) -> _Result | None:
     if supplied is not None and not (supplied.seriesuid == scan.seriesuid).any():
         return None
-    reading = read_with(_model_at(package), search_scan(scan, path, supplied, supplied_name))
+    reading = _detector_at(package).detect(scan, path, supplied, supplied_name)
     reports = {"report.html": render_html(reading).encode(errors="replace")} if with_reports else {}
     errors = []
     if with_reports and scan.dicom_frames:

@@ -3,34 +3,32 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import minimize
 
-from lungfusion.datasets.store import Store
 from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.errors import InputError
-from lungfusion.evaluation.scores import froc_of, labelled
+from lungfusion.evaluation.scored import Scored
 
 MIN_SLOPE = 0.05
 
 
-def fit_operating_point(store: Store, logits: pd.Series, fp_per_scan: float | None) -> OperatingPoint:
+def fit_operating_point(scored: Scored, fp_per_scan: float | None) -> OperatingPoint:
     """The threshold gives `fp_per_scan` on these patients' whole scans; without a rate it is one half."""
-    point = _platt_scaling(store, logits)
+    point = _platt_scaling(scored)
     if fp_per_scan is None:
         return point
-    if not (store.volumes.kind == "scan").any():
+    if not scored.patients.has_scans():
         raise InputError("no whole scan is left to fix the threshold on; raise split.validation, or use more folds")
-    return replace(point, threshold=float(point.probability(froc_of(store, logits).threshold_at(fp_per_scan))))
+    return replace(point, threshold=float(point.probability(scored.froc().threshold_at(fp_per_scan))))
 
 
-def _platt_scaling(store: Store, logits: pd.Series) -> OperatingPoint:
-    labels = labelled(store)
-    if labels.nunique() < 2:
+def _platt_scaling(scored: Scored) -> OperatingPoint:
+    rows = scored.labelled
+    if rows["class"].nunique() < 2:
         return OperatingPoint()
-    positive, values = labels.to_numpy() == 1, logits[labels.index].to_numpy(float)
+    positive, values = rows["class"].to_numpy() == 1, rows.logit.to_numpy()
     # Crops add to what nodules look like, but not to how often a candidate is one.
-    in_scans = max(int((store.of_kind(store.candidates.loc[labels.index], "scan")["class"] == 1).sum()), 1)
+    in_scans = max(int(scored.patients.of_kind(rows, "scan")["class"].sum()), 1)
     weights = np.where(positive, in_scans / positive.sum(), 1)
     # Platt's soft targets keep the slope finite when the classes are fully apart.
     targets = np.where(positive, (positive.sum() + 1) / (positive.sum() + 2), 1 / ((~positive).sum() + 2))

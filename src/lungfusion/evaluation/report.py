@@ -8,71 +8,58 @@ import pandas as pd
 from sklearn.metrics import roc_curve
 
 from lungfusion.datasets.store import Store
-from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.evaluation import plots
 from lungfusion.evaluation.froc import Froc
+from lungfusion.evaluation.scored import Scored
 from lungfusion.evaluation.scores import (
     classification,
-    froc_of,
     headline,
     intensity_baseline,
-    labelled,
     level_columns,
     level_table,
-    marks_of,
     rank_metrics,
 )
 from lungfusion.evaluation.submission import write_froc_files
 from lungfusion.scans.sampler import read_views
 from lungfusion.scans.views import OrthogonalSlices
-from lungfusion.tables import POINT, XYZ, write_table
+from lungfusion.tables import XYZ, write_table
 
 THUMBNAIL = OrthogonalSlices(depths=(0,), field=40.0, size=80)
 ROC_POINTS = 500
 
 
-def write_report(
-    name: str, test: Store, decisions: pd.DataFrame, point: OperatingPoint, margins: pd.Series, folder: Path
-) -> dict[str, Any]:
-    """Returns the metrics. A margin is above zero where a threshold fixed on other patients calls a finding."""
-    logits = decisions.final
-    scores = pd.Series(point.probability(logits), logits.index)
-    baseline, labels = intensity_baseline(test), labelled(test)
-    froc, baseline_froc = froc_of(test, logits, scores), froc_of(test, baseline)
-    with_crops = froc_of(test, logits, scores, crops=True)
+def write_report(name: str, scored: Scored, threshold: float, folder: Path) -> dict[str, Any]:
+    """Returns the metrics. Each candidate needs a `probability`, and a `margin` that is above zero for a finding."""
+    test, baseline, rows = scored.patients, intensity_baseline(scored), scored.labelled
+    froc, with_crops, baseline_froc = (
+        scored.froc("probability"),
+        scored.froc("probability", crops=True),
+        baseline.froc(),
+    )
     curves = {name: froc, "Mean intensity": baseline_froc}
-    metrics: dict[str, Any] = froc.summary() | rank_metrics(test, scores) | {"candidates": len(scores)}
-    metrics["baseline"] = {"cpm": baseline_froc.cpm(), "auc": rank_metrics(test, baseline)["auc"]}
+    metrics: dict[str, Any] = froc.summary() | rank_metrics(scored) | {"candidates": len(scored.candidates)}
+    metrics["baseline"] = {"cpm": baseline_froc.cpm(), "auc": rank_metrics(baseline)["auc"]}
     if (test.volumes.kind == "crop").any():
         curves[f"{name}, with crops"] = with_crops
-        metrics["with_crops"] = headline(with_crops)
-        at_threshold = froc_of(test, logits, margins, crops=True).above(0)
-        metrics["with_crops"]["sensitivity_at_threshold"] = at_threshold["sensitivity"]
-    metrics["at_threshold"] = froc_of(test, logits, margins).above(0) | {"threshold": point.threshold}
-    metrics["classification"] = classification(labels.to_numpy(), logits[labels.index].to_numpy(), 0, froc.scans)
+        at_threshold = scored.froc("margin", crops=True).above(0)["sensitivity"]
+        metrics["with_crops"] = headline(with_crops) | {"sensitivity_at_threshold": at_threshold}
+    metrics["at_threshold"] = scored.froc("margin").above(0) | {"threshold": threshold}
+    metrics["classification"] = classification(rows["class"].to_numpy(), rows.logit.to_numpy(), 0, froc.scans)
 
     data = "phantoms" if (test.volumes.dataset == "phantoms").all() else "scans"
     froc.nodules["seriesuid"] = test.volumes.seriesuid[froc.nodules.volume].to_numpy()
-    write_froc_files(curves, point.threshold, f"FROC on {froc.scans} unseen {data}", folder)
-    write_table(folder / "submission.csv", submission_table(test, logits, scores))
-    _write_roc(test, decisions, folder)
-    _write_misses(test, with_crops, point.threshold, folder / "misses.png")
-    if len(decisions.columns) > 1:
-        levels = level_table(test, decisions)
+    write_froc_files(curves, threshold, f"FROC on {froc.scans} unseen {data}", folder)
+    write_table(folder / "submission.csv", scored.submission())
+    _write_roc(rows["class"], scored.decisions, folder)
+    _write_misses(test, with_crops, threshold, folder / "misses.png")
+    if len(scored.decisions.columns) > 1:
+        levels = level_table(scored)
         write_table(folder / "levels.csv", levels)
         plots.plot_levels(levels, folder / "levels.png")
     return metrics
 
 
-def submission_table(test: Store, logits: pd.Series, scores: pd.Series) -> pd.DataFrame:
-    """The marks on whole scans, in LUNA16's form."""
-    marks = marks_of(test, logits, scores)
-    named = marks.assign(seriesuid=test.volumes.seriesuid[marks.volume].to_numpy(), probability=marks.score)
-    return named[[*POINT, "probability"]]
-
-
-def _write_roc(test: Store, decisions: pd.DataFrame, folder: Path) -> None:
-    labels = labelled(test)
+def _write_roc(labels: pd.Series, decisions: pd.DataFrame, folder: Path) -> None:
     modules = {
         name: decisions.loc[labels.index, columns].to_numpy() for name, columns in level_columns(decisions).items()
     }

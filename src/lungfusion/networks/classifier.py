@@ -20,8 +20,11 @@ class Classifier(nn.Module):
         """One name for each column of `decisions`. The last is always "final"."""
         return ["final"]
 
-    def glance(self, image: Tensor) -> Tensor:
-        """A rough logit, shape (batch, 1), for a small part of the work where a subclass has a way."""
+    def has_prefilter(self) -> bool:
+        return False
+
+    def prefilter(self, image: Tensor) -> Tensor:
+        """A rough logit, shape (batch, 1), for a small part of the work if `has_prefilter`."""
         logits: Tensor = self(image)
         return logits
 

@@ -112,7 +112,7 @@ class WeightedFusion(nn.Module):
         return self.gamma[0] * first + self.gamma[1] * second
 
 
-class Glance(nn.Sequential):
+class Prefilter(nn.Sequential):
     """Not in the paper: a small network of its own, which dismisses plain vessels before the large one runs."""
 
     def __init__(self) -> None:
@@ -145,7 +145,7 @@ class MSHCNN(Classifier):
         interchange: bool = False,
         learned_fusion: bool = True,
         branches: Sequence[str] = ("pooling", "inception"),
-        glance: bool = False,
+        prefilter: bool = False,
     ) -> None:
         super().__init__(
             width=width,
@@ -156,7 +156,7 @@ class MSHCNN(Classifier):
             interchange=interchange,
             learned_fusion=learned_fusion,
             branches=list(branches),
-            glance=glance,
+            prefilter=prefilter,
         )
         orders = [(2, 1, 0), (0, 1, 2)] if interchange else [(0, 1, 2), (2, 1, 0)]
         streams = []
@@ -171,7 +171,7 @@ class MSHCNN(Classifier):
             nn.Linear(branch_widths[-1] * BRANCH_OUTPUT_SIDE**3, hidden), nn.ReLU(), nn.Dropout(dropout)
         )
         self.output = nn.Linear(hidden, 1)
-        self.small = Glance() if glance else None
+        self.small = Prefilter() if prefilter else None
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
@@ -180,14 +180,17 @@ class MSHCNN(Classifier):
         logits: Tensor = self.output(self.dense(fused))
         return logits
 
-    def glance(self, image: Tensor) -> Tensor:
+    def has_prefilter(self) -> bool:
+        return self.small is not None
+
+    def prefilter(self, image: Tensor) -> Tensor:
         if self.small is None:
-            return super().glance(image)
+            return super().prefilter(image)
         return self.small(_standardised(image).contiguous(memory_format=torch.channels_last_3d))
 
 
-class WithGlance(nn.Module):
-    """For training: the network and its glance side by side. They share their batches, and no weight."""
+class WithPrefilter(nn.Module):
+    """For training: the network and its prefilter side by side. They share their batches, and no weight."""
 
     def __init__(self, network: MSHCNN) -> None:
         super().__init__()
@@ -195,7 +198,7 @@ class WithGlance(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         logits: Tensor = self.network(image)
-        return logits if self.network.small is None else torch.cat([logits, self.network.glance(image)], dim=1)
+        return logits if self.network.small is None else torch.cat([logits, self.network.prefilter(image)], dim=1)
 
 
 def _standardised(image: Tensor) -> Tensor:

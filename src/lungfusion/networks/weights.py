@@ -1,12 +1,25 @@
-"""Put saved weights in a network, or refuse them."""
+"""Rebuild a network, and put saved weights in it or refuse them."""
 
 import pickle
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from lungfusion import networks
 from lungfusion.errors import InputError
 from lungfusion.networks.classifier import Classifier
+
+
+def describe_network(network: Classifier) -> dict[str, Any]:
+    """Its public name as `kind`, and its arguments."""
+    return {"kind": type(network).__name__, **network.settings}
+
+
+def build_network(description: Mapping[str, Any]) -> Classifier:
+    settings = dict(description)
+    return getattr(networks, settings.pop("kind"))(**settings)
 
 
 def with_weights(network: Classifier, path: str | Path | None, device: torch.device | str = "cpu") -> Classifier:

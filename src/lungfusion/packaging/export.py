@@ -2,21 +2,22 @@
 
 import shutil
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import torch
 from monai.data import save_net_with_metadata
 
-from lungfusion.detection.detector import open_package
-from lungfusion.detection.manifest import read_manifest
-from lungfusion.files import atomic, hash_file, read_json, read_yaml, require_empty, write_json
+from lungfusion.detection.detector import Detector
+from lungfusion.detection.loading import open_package
+from lungfusion.detection.manifest import PACKAGE_FORMAT, Manifest, read_manifest
+from lungfusion.files import atomic, read_json, read_yaml, require_empty, write_json
 from lungfusion.locations import copy_code
+from lungfusion.networks.weights import build_network, with_weights
+from lungfusion.packaging.configs import apply_overrides
+from lungfusion.packaging.format_2 import upgrade_package
 from lungfusion.tracking.lineage import UNKNOWN_PATIENTS
-from lungfusion.training.bundles import build
 
 MAX_FILE_BYTES = 25 << 20
-PUBLIC_PATIENTS_HEADING = "## Patients trained on"
 
 
 def export(model: str, output: Path) -> tuple[Path, list[Path]]:
@@ -26,12 +27,17 @@ def export(model: str, output: Path) -> tuple[Path, list[Path]]:
     require_empty(output)
     require_empty(archive)
     with open_package(model) as package, atomic(output) as bundle:
-        shutil.copytree(package, bundle, ignore=shutil.ignore_patterns("lungfusion"), copy_function=shutil.copyfile)
-        _withhold_patients(bundle)
+        Detector.load(package, name=model)  # the code that goes into the export must answer as the package's did
+        left_out = shutil.ignore_patterns("lungfusion", "model.ts")  # of an earlier export
+        shutil.copytree(package, bundle, ignore=left_out, copy_function=shutil.copyfile)
+        if read_manifest(bundle).format_version < PACKAGE_FORMAT:
+            upgrade_package(bundle)
+        manifest = read_manifest(bundle)
+        if not manifest.public_patients:
+            _withhold_patients(bundle, manifest)
         copy_code(bundle)
-        # monai.bundle.load looks for JSON only.
-        write_json(bundle / "configs" / "inference.json", read_yaml(bundle / "configs" / "inference.yaml"))
-        (network,) = build(bundle, ["inference"], {"device": "cpu"}, "network")
+        _write_json_configs(bundle, manifest)
+        network = with_weights(build_network(manifest.network), bundle / "models" / "model.pt")
         with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated, and the zoo requires it
             metadata = read_json(bundle / "configs" / "metadata.json")
             save_net_with_metadata(
@@ -42,9 +48,17 @@ def export(model: str, output: Path) -> tuple[Path, list[Path]]:
     return archive, [path for path in (output / "models").iterdir() if path.stat().st_size > MAX_FILE_BYTES]
 
 
-def _withhold_patients(bundle: Path) -> None:
-    """A short ID can be guessed from its hash, so those leave the team only where the card lists the IDs anyway."""
-    manifest, path = read_manifest(bundle), bundle / "models" / "lineage.json"
-    if PUBLIC_PATIENTS_HEADING not in (bundle / "docs" / "README.md").read_text(encoding="utf-8"):
-        write_json(path, read_json(path) | {"seen": [], UNKNOWN_PATIENTS: True})
-        replace(manifest, sha256=manifest.sha256 | {path.name: hash_file(path)}).write(bundle)
+def _withhold_patients(bundle: Path, manifest: Manifest) -> None:
+    """A short ID can be guessed from its hash."""
+    path = bundle / "models" / "lineage.json"
+    write_json(path, read_json(path) | {"seen": [], UNKNOWN_PATIENTS: True})
+    manifest.with_files(bundle).write(bundle)
+
+
+def _write_json_configs(bundle: Path, manifest: Manifest) -> None:
+    """`monai.bundle.load` reads only JSON, and builds `network_def` without being told where the bundle is."""
+    settings, configs = dict(manifest.network), bundle / "configs"
+    network_def = {"_target_": f"lungfusion.networks.{settings.pop('kind')}", **settings}
+    apply_overrides(configs / "inference.yaml", {"network_def": network_def})
+    for name in ("train", "inference"):
+        write_json(configs / f"{name}.json", read_yaml(configs / f"{name}.yaml"))

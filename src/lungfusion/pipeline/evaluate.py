@@ -1,82 +1,91 @@
-"""The evaluate stage: pool each fold's scores for its test patients, calibrate, and report."""
+"""The evaluate stage: each fold's saved detector reads that fold's test patients. Nothing is chosen here."""
 
-from dataclasses import asdict
+from collections.abc import Mapping
 from pathlib import Path
-
-import pandas as pd
+from typing import Any
 
 from lungfusion.datasets.splits import REFIT, packaged_fold, read_folds
-from lungfusion.datasets.store import open_store
+from lungfusion.datasets.store import Store, open_store
+from lungfusion.detection.detector import Detector
+from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.errors import InputError
-from lungfusion.evaluation.calibration import fit_operating_point
-from lungfusion.evaluation.part import GLANCED
+from lungfusion.evaluation.prefilter import nodules_lost
 from lungfusion.evaluation.report import write_report
-from lungfusion.evaluation.scores import glance_effect, headline_cpms, labelled
+from lungfusion.evaluation.scored import Scored, listed_scans, score_patients
+from lungfusion.evaluation.scores import headline, headline_cpms
 from lungfusion.files import atomic, read_json, write_json
-from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, bundle_inputs, read_settings
+from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, read_settings
+from lungfusion.tables import write_table
 from lungfusion.tracking.evaluations import log_evaluation
 from lungfusion.tracking.lineage import fingerprints
-from lungfusion.training.bundles import build
 
 
 def evaluate(model: str) -> None:
-    settings, store = read_settings("evaluate"), open_store(STORE)
+    store = open_store(STORE)
     folds = read_folds(SPLIT, store)
-    lineage = read_json(OUTPUTS / model / "training" / packaged_fold(folds) / "lineage.json")
-    tests = {name: set(fold["test"]) for name, fold in folds.items() if name != REFIT}
-    tested = set().union(*tests.values())
-    test = store.select(tested)
-    if labelled(test).nunique() < 2 or not (test.volumes.kind == "scan").any():
+    tests = {fold: store.select(parts["test"]) for fold, parts in folds.items() if fold != REFIT}
+    for fold, patients in tests.items():
+        _require_unseen(model, fold, patients)
+    detectors = {fold: Detector.load(OUTPUTS / model / "detector" / fold) for fold in folds}
+    packaged = detectors[packaged_fold(folds)].manifest
+    point = packaged.operating_point
+
+    by_fold = {fold: _score(detectors[fold], patients, point) for fold, patients in tests.items()}
+    scored = Scored.pooled(store, by_fold.values())
+    if scored.labelled["class"].nunique() < 2 or not scored.patients.has_scans():
         raise InputError(f"{SPLIT}: the test part needs whole scans, nodules and other candidates; enlarge it")
-    for name, patients in tests.items():
-        seen = read_json(OUTPUTS / model / "training" / name / "lineage.json")["seen"]
-        if not fingerprints(store.select(patients)).isdisjoint(seen):
-            raise InputError(
-                f"{model}: saw test patients in training, through initial_weights or a repeated scan; "
-                "start from other weights, or leave those patients out"
-            )
-    by_fold = {name: _decisions(model, name, "test") for name in tests}
-    decisions = pd.concat(by_fold.values()).sort_index()
-    glance = glance_effect(test, decisions.final, decisions[GLANCED])
-    glance["used"] = glance["dismissed"] > 0 and glance["lost_nodules"] == 0
-    final = GLANCED if glance["used"] else "final"
-    decisions = decisions.assign(final=decisions[final]).drop(columns=GLANCED)
-
-    rate = settings["fp_per_scan"]
-    if len(tests) > 1:
-        # The packaged threshold comes from all the out-of-fold scores; each fold is judged by one from the others.
-        point = fit_operating_point(test, decisions.final, rate)
-        judges = {
-            name: fit_operating_point(store.select(tested - tests[name]), decisions.final, rate) for name in tests
-        }
-    else:
-        (name,) = tests
-        validation = store.select(folds[name]["validation"])
-        point = fit_operating_point(validation, _decisions(model, name, "validation")[final], rate)
-        judges = {name: point}
-    margins = pd.concat(
-        pd.Series(judge.probability(by_fold[name][final]) - judge.threshold, by_fold[name].index)
-        for name, judge in judges.items()
-    )
-
-    folder = OUTPUTS / model / "evaluation"
-    with atomic(folder) as partial:
-        metrics = write_report(model, test, decisions, point, margins, partial)
-        metrics |= {"folds": len(tests), "glance": glance}
+    with atomic(folder := OUTPUTS / model / "evaluation") as partial:
+        metrics = write_report(model, scored, point.threshold, partial)
+        metrics["folds"] = len(tests)
+        metrics["prefilter"] = {"used": packaged.scoring.prefilter} | _prefilter_cost(detectors, by_fold, scored)
         if len(tests) > 1:  # settings tend to be tuned on the first fold
-            later = store.select(tested - next(iter(tests.values())))
-            metrics["without_first_fold"] = headline_cpms(later, decisions.final)
-        write_json(partial / "operating_point.json", asdict(point))
+            metrics["without_first_fold"] = headline_cpms(Scored.pooled(store, list(by_fold.values())[1:]))
+        if packaged.calibrated_on == "finder" and listed_scans(store):
+            listed = [score_patients(detectors[fold], patients, "listed") for fold, patients in tests.items()]
+            metrics["listed_candidates"] = _on_listed(Scored.pooled(store, listed), point, partial)
     write_json(OUTPUTS / model / "metrics.json", metrics)
-    log_evaluation(metrics, folder, lineage, settings["protocol"])
+
+    lineage = _lineage(model, packaged_fold(folds))
+    log_evaluation(metrics, folder, lineage, read_settings("evaluate", model)["protocol"])
     print(
         f"{model}: CPM {metrics['cpm']:.3f}, AUC {metrics['auc']:.3f} on {metrics['scans']} unseen scans of "
         f"{' and '.join(lineage['datasets'])} (mean intensity: CPM {metrics['baseline']['cpm']:.3f})"
     )
 
 
-def _decisions(model: str, fold: str, part: str) -> pd.DataFrame:
-    weights = OUTPUTS / model / "training" / fold / "model.pt"
-    overrides = bundle_inputs(model, fold) | {"part": part, "weights": str(weights)}
-    (session,) = build(Path("bundles", model), ["train", "evaluate"], overrides, "session")
-    return session.decisions()
+def _lineage(model: str, fold: str) -> dict[str, Any]:
+    return read_json(OUTPUTS / model / "detector" / fold / "models" / "lineage.json")
+
+
+def _require_unseen(model: str, fold: str, test: Store) -> None:
+    if not fingerprints(test).isdisjoint(_lineage(model, fold)["seen"]):
+        raise InputError(
+            f"{model}: saw test patients in training, through initial_weights or a repeated scan; "
+            "start from other weights, or leave those patients out"
+        )
+
+
+def _score(detector: Detector, test: Store, packaged: OperatingPoint) -> Scored:
+    """All folds share the packaged scale, so that their marks pool. Each keeps its own threshold for its findings."""
+    scored, own = score_patients(detector, test, detector.manifest.calibrated_on or "finder"), detector.manifest
+    logits, point = scored.candidates.logit, own.operating_point
+    return scored.with_columns(
+        probability=packaged.probability(logits), margin=point.probability(logits) - point.threshold
+    )
+
+
+def _prefilter_cost(detectors: Mapping[str, Detector], by_fold: Mapping[str, Scored], pooled: Scored) -> dict[str, int]:
+    froc = pooled.froc(crops=True)
+    lost = [
+        nodules_lost(detectors[fold], scored.patients, scored.candidates, froc)
+        for fold, scored in by_fold.items()
+        if detectors[fold].manifest.scoring.prefilter
+    ]
+    return {"lost_nodules": sum(lost), "nodules": len(froc.nodules)}
+
+
+def _on_listed(scored: Scored, point: OperatingPoint, folder: Path) -> dict[str, Any]:
+    """The data set's own candidates give the figure that a challenge asks for."""
+    scored = scored.with_columns(probability=point.probability(scored.candidates.logit))
+    write_table(folder / "submission_listed.csv", scored.submission())
+    return headline(scored.froc())

@@ -11,16 +11,16 @@ STORE = OUTPUTS / "store"
 SPLIT = OUTPUTS / "split.json"
 
 
-def settings_file(name: str) -> Path:
-    return OUTPUTS / "settings" / f"{name}.json"
+def stage_file(stage: str, model: str = "") -> Path:
+    """What `configure` wrote for a stage: its settings, and hashes of its code. DVC reruns the stage if it changes."""
+    return OUTPUTS / "settings" / model / f"{stage}.json"
 
 
-def read_settings(name: str) -> dict[str, Any]:
-    if not settings_file(name).is_file():
-        raise InputError(f"{settings_file(name)}: not found; run `dvc repro configure` in the project's folder first")
-    return read_json(settings_file(name))
+def read_settings(stage: str, model: str = "") -> dict[str, Any]:
+    if not (path := stage_file(stage, model)).is_file():
+        raise InputError(f"{path}: not found; run `dvc repro configure` in the project's folder first")
+    return read_json(path)["settings"]
 
 
-def bundle_inputs(model: str, fold: str) -> dict[str, Any]:
-    """The overrides that point a bundle at the pipeline's data."""
-    return read_settings(model) | {"dataset_dir": str(STORE), "split_file": str(SPLIT), "fold": fold}
+def bundle_folder(model: str) -> Path:
+    return Path("bundles", model)

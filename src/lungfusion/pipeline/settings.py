@@ -2,23 +2,37 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from lungfusion.datasets.settings import PhantomSettings, Settings, Source, SplitSettings
+from lungfusion.datasets.settings import PhantomSettings, Source
+from lungfusion.datasets.splitting import SplitSettings
 from lungfusion.errors import InputError, unknown_name
 from lungfusion.files import read_yaml
 from lungfusion.locations import MODELS
-from lungfusion.pipeline.layout import STORE
+from lungfusion.pipeline.layout import STORE, bundle_folder
+from lungfusion.pipeline.links import refuse_linked_folders
+from lungfusion.settings import Settings
 
 RECIPES = Path("configs/recipes")
 SET_BY_THE_PIPELINE = ("bundle_root", "dataset_dir", "split_file", "fold", "output_dir")
+MOVED = {
+    "looks.glance": "scoring.prefilter",
+    "looks.glance_cut": "scoring.prefilter_threshold",
+    "looks.mirrors": "scoring.flip_averaging",
+    "looks.mirror_cut": "scoring.flip_threshold",
+    "network_def.glance": "network_def.prefilter",
+}
+FLOORS = {"epochs": 0, "steps_per_epoch": 0, "batch_size": 1, "learning_rate": 0, "val_interval": 0}
+FLOORS |= {"scoring::candidates_per_scan": 0}
 
 
 class EvaluationSettings(Settings):
     fp_per_scan: float | None = Field(1.0, gt=0)
     """What the threshold aims at. With null it is a probability of one half."""
+    candidates: Literal["finder", "listed"] = "finder"
+    """What the threshold and the figures are for: raw scans, or the list of candidates that a source names."""
     protocol: str = "own"
     """The published protocol that the recipe follows, for `lungfusion compare`."""
 
@@ -39,25 +53,20 @@ class Recipe(Settings):
     mfmpf: dict[str, Any] = {}
 
 
-def resolve(params_file: Path) -> dict[str, dict[str, Any]]:
-    """The settings of each stage, by name. Each holds only what that stage's result depends on."""
+def resolve(params_file: Path) -> Recipe:
+    """The recipe, with the overrides of `params_file`."""
     params = read_yaml(params_file)
     if missing := [key for key in ("recipe", "data") if not params.get(key)]:
         raise InputError(f"{params_file}: needs a value for '{missing[0]}'")
     name, data = str(params.pop("recipe")), Path(str(params.pop("data")))
     for model in (model for model in MODELS if isinstance(params.get(model), dict)):
-        bundle_overrides(Path("bundles", model), params[model])  # a misspelt key counts even where it is null
+        _overrides(model, params[model])  # a misspelt key counts even where it is null
     recipe = Recipe.checked(_merged(read_recipe(name), _without_nulls(params)), f"{params_file} with recipe {name}")
     # A clone that has pulled the store needs no raw data.
     for source in recipe.sources if data.exists() or not STORE.exists() else ():
         _check_source(data, source, f"{params_file}: recipe {name}")
-    return {
-        "prepare": {"sources": [source.model_dump() for source in recipe.sources]},
-        "split": recipe.split.model_dump(),
-        "evaluate": recipe.evaluation.model_dump(),
-        "card": recipe.card.model_dump(),
-        **{model: bundle_overrides(Path("bundles", model), getattr(recipe, model)) for model in MODELS},
-    }
+    refuse_linked_folders(data)
+    return recipe
 
 
 def read_recipe(name: str, descendants: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -91,27 +100,35 @@ def _check_source(data: Path, source: Source, origin: str) -> None:
         PhantomSettings.checked(read_yaml(path), path)
     elif not path.is_dir():
         raise InputError(f"{origin} reads {source.kind} from {path}, which is not a folder; set `data` to your data")
-    elif links := [part for part in (path, *path.iterdir()) if part != data and part.is_symlink() and part.is_dir()]:
-        raise InputError(f"{links[0]}: DVC does not see changes behind a linked folder; move or mount the folder there")
     if source.candidates != "finder" and (source.kind == "lidc") != (source.candidates == "marks"):
         raise InputError(f"{origin}: {source.kind} cannot take candidates from '{source.candidates}'; use 'finder'")
 
 
-def bundle_overrides(bundle: Path, changes: Mapping[str, Any]) -> dict[str, Any]:
+def train_overrides(recipe: Recipe, model: str) -> dict[str, Any]:
+    return {key: value for key, value in _overrides(model, getattr(recipe, model)).items() if "scoring::" not in key}
+
+
+def scoring_settings(recipe: Recipe, model: str) -> dict[str, Any]:
+    overrides = _overrides(model, getattr(recipe, model))
+    return {key: overrides.get(f"scoring::{key}", value) for key, value in _config(model, "scoring").items()}
+
+
+def _config(model: str, name: str) -> dict[str, Any]:
+    return read_yaml(bundle_folder(model) / "configs" / f"{name}.yaml")
+
+
+def _overrides(model: str, changes: Mapping[str, Any]) -> dict[str, Any]:
     """`changes` as MONAI ids. MONAI itself would accept any misspelt key, and 'false' as true."""
-    config = read_yaml(bundle / "configs" / "train.yaml")
     if fixed := set(changes) & set(SET_BY_THE_PIPELINE):
-        raise InputError(f"{bundle.name}.{fixed.pop()} is set by the pipeline; remove it")
-    overrides = _flattened(config, changes, bundle.name)
-    for key, floor in {
-        "epochs": 0,
-        "steps_per_epoch": 0,
-        "batch_size": 1,
-        "learning_rate": 0,
-        "val_interval": 0,
-    }.items():
+        raise InputError(f"{model}.{fixed.pop()} is set by the pipeline; remove it")
+    for old, new in MOVED.items():
+        section, key = old.split(".")
+        if isinstance(changes.get(section), dict) and key in changes[section]:
+            raise InputError(f"{model}.{old} is now {model}.{new}; rename it")
+    overrides = _flattened(_config(model, "train") | {"scoring": _config(model, "scoring")}, changes, model)
+    for key, floor in FLOORS.items():
         if key in overrides and overrides[key] <= floor:
-            raise InputError(f"{bundle.name}.{key}: must be above {floor}, not {overrides[key]}")
+            raise InputError(f"{model}.{key.replace('::', '.')}: must be above {floor}, not {overrides[key]}")
     return overrides
 
 

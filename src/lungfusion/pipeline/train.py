@@ -1,25 +1,29 @@
 """The train stage: the bundle's train config, once for each fold."""
 
 import shutil
-from pathlib import Path
 
 import pandas as pd
 
 from lungfusion.datasets.splits import REFIT, read_folds
 from lungfusion.datasets.store import open_store
 from lungfusion.files import read_yaml
-from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, bundle_inputs
+from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, bundle_folder, read_settings
 from lungfusion.tables import read_table, write_table
 from lungfusion.training.bundles import build
 
 
 def train(model: str) -> None:
-    folder, bundle = OUTPUTS / model / "training", Path("bundles", model)
+    folder, bundle = OUTPUTS / model / "training", bundle_folder(model)
     folds = read_folds(SPLIT, open_store(STORE))
     finished, curves = [], []
     for fold in folds:
-        overrides = bundle_inputs(model, fold)
-        overrides["output_dir"] = str(folder / fold)
+        overrides = read_settings("train", model)
+        overrides |= {
+            "dataset_dir": str(STORE),
+            "split_file": str(SPLIT),
+            "fold": fold,
+            "output_dir": str(folder / fold),
+        }
         if fold == REFIT:  # it has more patients than a fold, and gets as many steps for each
             steps = (read_yaml(bundle / "configs" / "train.yaml") | overrides)["steps_per_epoch"]
             overrides["steps_per_epoch"] = round(steps * (len(folds) - 1) / (len(folds) - 2))

@@ -4,17 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 
-from lungfusion.datasets.settings import Settings
 from lungfusion.datasets.store import Store
-from lungfusion.detection.detector import Model, open_package
+from lungfusion.detection.detector import Detector
+from lungfusion.detection.loading import open_package
 from lungfusion.evaluation.froc import Froc
-from lungfusion.evaluation.scores import froc_of
+from lungfusion.evaluation.scored import score_patients
 from lungfusion.files import read_json
-from lungfusion.parallel import progress
-from lungfusion.tables import XYZ
+from lungfusion.settings import Settings
 from lungfusion.tracking.lineage import UNKNOWN_PATIENTS, fingerprints
 
 
@@ -36,21 +34,19 @@ class Policy(Settings):
 
 @dataclass(frozen=True)
 class Contender:
-    model: Model
+    detector: Detector
     lineage: dict[str, Any]
 
     @classmethod
     def load(cls, uri: str) -> "Contender":
         with open_package(uri) as package:
-            return cls(Model(package), read_json(package / "models" / "lineage.json"))
+            return cls(Detector.load(package, name=uri), read_json(package / "models" / "lineage.json"))
 
     def froc(self, test: Store) -> Froc:
-        by_volume = test.candidates[test.candidates.scored].groupby("volume")
-        logits = pd.concat(
-            pd.Series(self.model.decisions(test.scan(volume), rows[XYZ].to_numpy())[:, -1], rows.index)
-            for volume, rows in progress(by_volume, self.model.manifest.version, len(by_volume))
-        )
-        return froc_of(test, logits, pd.Series(self.model.manifest.operating_point.probability(logits), logits.index))
+        """On the finder's candidates, as in production, whatever the store was prepared with."""
+        scored = score_patients(self.detector, test)
+        probability = self.detector.manifest.operating_point.probability(scored.candidates.logit)
+        return scored.with_columns(probability=probability).froc("probability")
 
 
 @dataclass(frozen=True)
@@ -90,11 +86,13 @@ def judge(challenger: Contender, champion: Contender | None, test: Store, policy
 def _ineligible(contenders: dict[str, Contender], test: Store, policy: Policy) -> list[str]:
     tested, lineage = fingerprints(test), contenders["challenger"].lineage
     scans, nodules = int((test.volumes.kind == "scan").sum()), len(test.of_kind(test.nodules, "scan"))
+    calibrated_on = contenders["challenger"].detector.manifest.calibrated_on
     faults = {
         **{
             f"the {role} was trained on patients of the test set": bool(tested & set(contender.lineage["seen"]))
             for role, contender in contenders.items()
         },
+        "the challenger's threshold was fitted on listed candidates, not on the finder's": calibrated_on == "listed",
         "the challenger descends from weights whose patients are unknown": lineage.get(UNKNOWN_PATIENTS, False)
         and not policy.allow_unknown_patients,
         "the challenger was trained on phantoms": "phantoms" in lineage["datasets"] and not policy.allow_phantoms,
@@ -108,4 +106,4 @@ def _ineligible(contenders: dict[str, Contender], test: Store, policy: Policy) -
 
 
 def _figures(froc: Froc, contender: Contender) -> dict[str, float]:
-    return {"cpm": froc.cpm(), **froc.above(contender.model.manifest.operating_point.threshold)}
+    return {"cpm": froc.cpm(), **froc.above(contender.detector.manifest.operating_point.threshold)}

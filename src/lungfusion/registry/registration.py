@@ -12,12 +12,13 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from lungfusion.datasets.phantom import make_phantom
-from lungfusion.detection.detector import open_package
-from lungfusion.detection.manifest import read_manifest
+from lungfusion.detection.detector import Detector
+from lungfusion.detection.loading import open_package
 from lungfusion.errors import InputError
 from lungfusion.files import read_json
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.serving.pyfunc import pyfunc_arguments, without_example_warning
+from lungfusion.tables import XYZ
 from lungfusion.tracking.connection import experiment_id, project_lock
 from lungfusion.tracking.registry import registry, versions_of
 from lungfusion.tracking.runs import training_run
@@ -28,6 +29,7 @@ LINEAGE_TAGS = ("commit", "dirty", "data_hash", "split_hash", "weights_sha256")
 TRIAL = """
 import pathlib, sys, mlflow.pyfunc, pandas
 scan = pandas.DataFrame({"scan": [pathlib.Path("trial.mha").read_bytes()], "filename": ["trial.mha"]})
+scan["candidates"] = sys.argv[2]
 model = mlflow.pyfunc.load_model(sys.argv[1])
 assert list(model.predict(scan)) == model.metadata.get_output_schema().input_names()
 """
@@ -36,7 +38,7 @@ assert list(model.predict(scan)) == model.metadata.get_output_schema().input_nam
 def register(model: str, name: str | None = None) -> tuple[ModelVersion, bool]:
     """The version that holds this package, and whether it is new."""
     with open_package(model) as package:
-        manifest = read_manifest(package)
+        manifest = Detector.load(package, name=model).manifest
         name = name or manifest.name
         with registry(name) as client, project_lock("registry"):
             if existing := _holding(client, name, manifest.version):
@@ -81,9 +83,10 @@ def _ensure_registered_model(client: MlflowClient, name: str) -> None:
 
 def _try_in_fresh_process(uri: str, tracking_uri: str, model: str) -> None:
     with TemporaryDirectory(prefix="lungfusion-") as folder:
-        write_volume_file(Path(folder, "trial.mha"), make_phantom(seed=0)[0])
+        phantom, nodules = make_phantom(seed=0)
+        write_volume_file(Path(folder, "trial.mha"), phantom)
         environment = os.environ | {"MLFLOW_TRACKING_URI": tracking_uri}
-        command = [sys.executable, "-c", TRIAL, uri]
+        command = [sys.executable, "-c", TRIAL, uri, nodules[XYZ].to_csv(index=False)]
         result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if result.returncode:
         cause = (result.stderr.strip().splitlines() or [f"exit status {result.returncode}"])[-1][:300]

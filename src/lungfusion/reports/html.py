@@ -29,15 +29,16 @@ TEMPLATES = Environment(loader=PackageLoader("lungfusion.reports", ""), autoesca
 
 
 def render_html(reading: Reading) -> str:
-    scan = reading.search.scan
+    scan = reading.scan
     findings: list[dict[str, Any]] = reading.findings.to_dict("records")
     for place, finding in enumerate(findings[:MAX_PICTURED]):
         finding["planes"] = _planes(scan, reading.outlines[place])
         finding["levels"] = _levels(reading.decisions.iloc[place])
     return TEMPLATES.get_template("report.html.jinja").render(
         scan=scan,
-        model=reading.manifest,
-        scored=len(reading.search.candidates),
+        model_version=reading.model_version,
+        threshold=reading.threshold,
+        scored=len(reading.scores),
         findings=findings,
         pictured=MAX_PICTURED,
         overviews=_overviews(reading),
@@ -69,7 +70,7 @@ def _planes(scan: Scan, outline: Outline) -> list[dict[str, str]]:
 
 def _overviews(reading: Reading) -> list[dict[str, Any]]:
     """The mean density through the chest from the front and from the feet, with a ring on each finding."""
-    scan, lungs = reading.search.scan, reading.search.lungs
+    scan, lungs = reading.scan, reading.lungs
     if lungs:
         low, high = lungs.mask.bounds()
         scan = scan.around((low + high) / 2, (high - low) / 2)

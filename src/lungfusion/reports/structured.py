@@ -32,12 +32,12 @@ FINDING_COUNT = Code("finding-count", "99LUNGFUSION", "Number of findings")
 
 
 def render_structured_report(reading: Reading) -> bytes:
-    frames: tuple[Frame, ...] = reading.search.scan.dicom_frames
+    frames: tuple[Frame, ...] = reading.scan.dicom_frames
     sources = list({id(frame.header): frame.header for frame in frames}.values())
     for keyword, valid in COPIED_FIELDS.items():
         if keyword not in sources[0] or not re.fullmatch(valid, str(sources[0].get(keyword))):
             setattr(sources[0], keyword, "")
-    algorithm = sr.AlgorithmIdentification("lungfusion", __version__, parameters=[reading.manifest.version])
+    algorithm = sr.AlgorithmIdentification("lungfusion", __version__, parameters=[reading.model_version])
     groups: list[Any] = [
         _finding(number, finding, outline, frames, algorithm)
         for number, (finding, outline) in enumerate(

@@ -82,3 +82,8 @@ def read_views(scan: Scan, points: Array, views: Views, device: torch.device | s
     frames = offset_frames(scans, views)
     blocks = stack(crop_around(scans, points, frames, views), points, frames)
     return sample(blocks.to(torch.device(device)), views.offsets, nearest=views.nearest)
+
+
+def network_input(scan: Scan, points: Array, views: Views, device: torch.device | str = "cpu") -> Tensor:
+    """The views of `points`, windowed from 0 to 1."""
+    return window(read_views(scan, points, views, device), views.window_hu)

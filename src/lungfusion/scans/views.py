@@ -1,7 +1,9 @@
 """What a network sees of a candidate: a grid of offsets around it, and a window."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,6 +25,9 @@ class Views:
     def offsets(self) -> Tensor:
         """The x, y, z offset of every input value: the network's input shape, then 3."""
         raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, **asdict(self)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,3 +58,8 @@ class OrthogonalSlices(Views):
         depth, row, column = torch.meshgrid(torch.tensor(self.depths, dtype=plane.dtype), plane, plane, indexing="ij")
         perspectives = [(column, row, depth), (column, depth, -row), (depth, column, -row)]
         return torch.cat([torch.stack(xyz, dim=-1) for xyz in perspectives])
+
+
+def build_views(description: Mapping[str, Any]) -> Views:
+    settings, kinds = dict(description), {kind.__name__: kind for kind in Views.__subclasses__()}
+    return kinds[settings.pop("kind")](**settings)

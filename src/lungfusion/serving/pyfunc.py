@@ -21,10 +21,10 @@ from mlflow.models import ModelSignature
 from mlflow.pyfunc.model import PythonModel
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
-from lungfusion.detection.detector import Model
-from lungfusion.detection.predict import no_match
+from lungfusion.candidates.files import no_match
+from lungfusion.detection.detector import Detector
 from lungfusion.errors import InputError
-from lungfusion.findings.reading import FINDING_TYPES, read_with, search_scan
+from lungfusion.findings.reading import FINDING_TYPES
 from lungfusion.locations import PACKAGE, copy_code
 from lungfusion.parallel import hide_header_values
 from lungfusion.scans.reader import open_scans
@@ -32,9 +32,7 @@ from lungfusion.scans.volume_files import SUFFIXES
 from lungfusion.tables import XYZ, parse_table
 from lungfusion.tracking.registry import PACKAGE_ARTIFACT
 
-REQUIREMENTS = (
-    "mlflow torch openvino numpy scipy pandas SimpleITK nibabel pydicom pillow jinja2 ruamel.yaml filelock uvicorn"
-)
+REQUIREMENTS = "mlflow torch openvino numpy scipy pandas SimpleITK nibabel pydicom filelock"
 MAX_SCANS_PER_REQUEST = 16
 INTERNAL_FAULT = "the model failed on this request; the server's log has the cause"
 OUTPUT_TYPES = FINDING_TYPES | {"model_version": str}
@@ -51,7 +49,7 @@ class NoduleFinder(PythonModel):
 
     def load_context(self, context: Any) -> None:
         hide_header_values()
-        self._model = Model(Path(context.artifacts[PACKAGE_ARTIFACT]))
+        self._detector = Detector.load(context.artifacts[PACKAGE_ARTIFACT], name="the model")
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         try:
@@ -65,7 +63,7 @@ class NoduleFinder(PythonModel):
             refusals.get([]).append(INTERNAL_FAULT)
             logging.getLogger(__name__).exception(INTERNAL_FAULT)
             raise
-        return findings.assign(model_version=self._model.manifest.version).reset_index(drop=True)
+        return findings.assign(model_version=self._detector.manifest.version).reset_index(drop=True)
 
     def _findings(self, record: dict[str, Any]) -> pd.DataFrame:
         name = re.split(r"[/\\]", str(record["filename"]))[-1]
@@ -92,7 +90,7 @@ class NoduleFinder(PythonModel):
                 rows = supplied
                 if supplied is not None and "seriesuid" not in supplied:
                     rows = supplied.assign(seriesuid=scan.seriesuid)
-                reading = read_with(self._model, search_scan(scan, "scan", rows, "candidates"))
+                reading = self._detector.detect(scan, "scan", rows, "candidates")
                 readings.append((len(reading.scores), reading.findings))
         if supplied is not None and not any(count for count, _ in readings):
             raise InputError(no_match("candidates"))

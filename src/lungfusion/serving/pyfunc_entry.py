@@ -2,6 +2,6 @@
 
 from mlflow.models import set_model
 
-from lungfusion.serving.pyfunc import NoduleFinder
+from lungfusion.serving import NoduleFinder
 
 set_model(NoduleFinder())

@@ -24,7 +24,7 @@ class _Refusal(Exception):
         self.response = JSONResponse({"error_code": HTTPStatus(status).name, "message": message}, status)
 
 
-class Guard:
+class RequestLimits:
     """A body is read only once it has one of `concurrency` slots, so waiting clients cost no memory."""
 
     def __init__(self, app: ASGIApp, *, max_bytes: int, concurrency: int) -> None:

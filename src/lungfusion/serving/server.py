@@ -8,10 +8,10 @@ import mlflow.pyfunc
 import uvicorn
 from mlflow.pyfunc import scoring_server
 
-from lungfusion.detection.detector import open_package
-from lungfusion.detection.manifest import read_manifest
+from lungfusion.detection.detector import Detector
+from lungfusion.detection.loading import open_package
 from lungfusion.serving.pyfunc import pyfunc_arguments, without_example_warning
-from lungfusion.serving.request_limits import Guard
+from lungfusion.serving.request_limits import RequestLimits
 
 SECONDS_TO_SCORE = 1800  # MLflow's timeout answers 504 but lets the work run on, which would free its slot too soon
 
@@ -19,11 +19,11 @@ SECONDS_TO_SCORE = 1800  # MLflow's timeout answers 504 but lets the work run on
 def serve(model: str, *, host: str, port: int, max_request_mib: int, concurrency: int) -> None:
     os.environ.setdefault("MLFLOW_SCORING_SERVER_REQUEST_TIMEOUT", str(SECONDS_TO_SCORE))
     with open_package(model) as package, TemporaryDirectory(prefix="lungfusion-") as staging, without_example_warning():
-        version = read_manifest(package).version
+        version = Detector.load(package, name=model).manifest.version
         mlflow.pyfunc.save_model(
             Path(staging, "model"), **pyfunc_arguments(package, Path(staging)) | {"code_paths": None}
         )
         app = scoring_server.init(mlflow.pyfunc.load_model(str(Path(staging, "model"))))
     print(f"Serving {version} at http://{host}:{port}/invocations", flush=True)
-    guarded = Guard(app, max_bytes=max_request_mib << 20, concurrency=concurrency)
-    uvicorn.run(guarded, host=host, port=port, log_level="warning")
+    limited = RequestLimits(app, max_bytes=max_request_mib << 20, concurrency=concurrency)
+    uvicorn.run(limited, host=host, port=port, log_level="warning")

@@ -17,7 +17,7 @@ def log_evaluation(metrics: Mapping[str, Any], folder: Path, lineage: Mapping[st
         log.tag("protocol", protocol)
         log.tag("datasets", ", ".join(lineage["datasets"]))
         for path in sorted(folder.iterdir()):
-            if path.name not in ("submission.csv", "missed.csv"):
+            if path.name not in ("submission.csv", "submission_listed.csv", "missed.csv"):
                 log.file(path, "evaluation")
 
 

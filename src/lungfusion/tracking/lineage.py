@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from lungfusion.datasets.store import Store
-from lungfusion.files import hash_values, read_yaml
+from lungfusion.errors import InputError
+from lungfusion.files import hash_file, hash_values, read_versioned, read_yaml
 
 LINEAGE_FORMAT = 1
+WEIGHTS_TAG = "weights_sha256"
 UNKNOWN_PATIENTS = "unknown_patients"  # set where `seen` is known to be incomplete
 SOURCE_AND_CONFIGS = ["src", "configs", "bundles/*/configs/*", "params.yaml", "dvc.yaml"]
 
@@ -24,6 +26,18 @@ def git(*arguments: str) -> str | None:
 def source_state() -> dict[str, Any]:
     commit = git("rev-parse", "HEAD")
     return {"commit": commit, "dirty": commit is None or git("status", "--porcelain", "--", *SOURCE_AND_CONFIGS) != ""}
+
+
+def finished_lineage(training: Path) -> dict[str, Any]:
+    """A training's lineage, once its weights are known to be whole."""
+    lineage = read_versioned(training / "lineage.json", LINEAGE_FORMAT, "the training has not finished; run it again")
+    if not (training / "model.pt").is_file() or hash_file(training / "model.pt") != lineage[WEIGHTS_TAG]:
+        raise InputError(f"{training / 'model.pt'}: is not what the training wrote; train again")
+    return lineage
+
+
+def lineage_beside(weights: str | Path) -> Path:
+    return Path(weights).with_name("lineage.json")
 
 
 def fingerprints(store: Store) -> set[str]:

@@ -18,9 +18,9 @@ from mlflow.system_metrics.metrics.disk_monitor import DiskMonitor
 from mlflow.system_metrics.metrics.gpu_monitor import GPUMonitor
 
 from lungfusion.tracking.connection import connect, embedded_uri, experiment_id, tracking_uri
+from lungfusion.tracking.lineage import WEIGHTS_TAG
 
 Action = Callable[[MlflowClient, str], object]
-WEIGHTS_TAG = "weights_sha256"
 SECONDS_BETWEEN_SYSTEM_SAMPLES = 2
 
 
@@ -30,7 +30,8 @@ class RunLog:
     Given `weights`, it adds to the run that trained those weights, where there is one.
     """
 
-    def __init__(self, name: str, tags: Mapping[str, Any], *, weights: str | None = None) -> None:
+    def __init__(self, name: str, tags: Mapping[str, Any], *, weights: str | None = None, gpu: bool = False) -> None:
+        self._system = SystemMetrics(gpu=gpu)
         self.run_id = ""
         self._name, self._tags, self._weights = name, {key: str(value) for key, value in tags.items()}, weights
         self._uri = tracking_uri()
@@ -65,6 +66,12 @@ class RunLog:
         dataset = Dataset(name, dvc_output["md5"], "local", json.dumps({"uri": name}))
         self._send(lambda client, run: client.log_inputs(run, [DatasetInput(dataset, [])]))
         self._send(lambda client, run: client.log_text(run, json.dumps({"outs": [dvc_output]}), f"data/{name}.dvc"))
+
+    def sample_system(self) -> None:
+        self._system.sample()
+
+    def take_system(self) -> dict[str, float]:
+        return self._system.take()
 
     def supersede(self, run_id: str) -> None:
         """Close the interrupted run that this one resumes."""

@@ -1,1 +1,21 @@
-"""What the bundles' train and evaluate configs point at."""
+"""What the bundles' train configs point at."""
+
+from lungfusion.public import import_on_use
+
+PUBLIC = {
+    "DrawnBatches": "batches",
+    "ScoredBatches": "batches",
+    "batch_loader": "batches",
+    "OnDevice": "engine_parts",
+    "MixedPrecision": "engine_parts",
+    "SummedCrossEntropy": "engine_parts",
+    "CosineSchedule": "engine_parts",
+    "HardNegativeMining": "engine_parts",
+    "distribute": "engine_parts",
+    "build_validator": "validation",
+    "ranking_metric": "validation",
+    "build_optimizer": "optimizers",
+    "FitFusionLevels": "fusion",
+    "TrainingSession": "session",
+}
+__getattr__ = import_on_use(__name__, PUBLIC)

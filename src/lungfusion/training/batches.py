@@ -1,11 +1,4 @@
-"""Data sets whose items are whole batches.
-
-A batch starts as a dict with one entry a sample in each of `scan`, `point`, `frame` (the matrix from
-grid offsets to millimetres), `label`, `row` (in the store's candidates, or -1), `is_crop` and
-`diameter_mm` (of a nodule that the point is exactly centred on, else 0).
-"""
-
-from typing import Any
+"""Data sets whose items are whole batches."""
 
 import numpy as np
 import pandas as pd
@@ -21,9 +14,9 @@ from lungfusion.scans.sampler import offset_frames
 from lungfusion.scans.scan import Array
 from lungfusion.scans.views import Views
 from lungfusion.tables import XYZ
+from lungfusion.transforms.batch import Batch
 
-Batch = dict[str, Any]
-UNSEEN_SCORES = (0.05, 0.4)  # of an extra candidate, and of one that evaluation scores
+UNSEEN_SCORES = (0.05, 0.4)  # of an extra candidate, and of one of the finder's best
 
 
 class _Batches(Dataset[Batch]):
@@ -105,16 +98,12 @@ class DrawnBatches(_Batches):
 
 
 class ScoredBatches(_Batches):
-    """Every candidate that evaluation scores, in order; or all nodules and `max_negatives` of the rest."""
+    """For validation: all the nodules among the finder's best, and `max_negatives` of the rest."""
 
-    def __init__(
-        self, *, store: Store, views: Views, transform: Compose, batch_size: int, max_negatives: int | None = None
-    ) -> None:
-        candidates = store.candidates[store.candidates.scored]
-        if max_negatives is not None:
-            candidates = candidates[candidates.trained]
-            negatives = candidates[candidates["class"] == 0]
-            candidates = candidates.drop(negatives.sample(frac=1, random_state=0).index[max_negatives:])
+    def __init__(self, *, store: Store, views: Views, transform: Compose, batch_size: int, max_negatives: int) -> None:
+        candidates = store.candidates[store.candidates.scored & store.candidates.trained]
+        negatives = candidates[candidates["class"] == 0]
+        candidates = candidates.drop(negatives.sample(frac=1, random_state=0).index[max_negatives:])
         super().__init__(store, candidates, views, transform)
         self.batch_size = batch_size
 

@@ -7,16 +7,15 @@ from typing import Any
 
 import torch
 from ignite.engine import Engine, Events
-from ignite.metrics import EpochMetric
 from monai.engines import PrepareBatch
 from monai.inferers import Inferer
 from monai.transforms import Compose
-from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import Tensor, nn
 from torch.nn import functional
 
 from lungfusion.networks.devices import has_fast_bfloat16
-from lungfusion.training.batches import Batch, DrawnBatches
+from lungfusion.training.batches import DrawnBatches
+from lungfusion.transforms.batch import Batch
 
 WARM_UP_SHARE = 0.04
 
@@ -48,7 +47,7 @@ class MixedPrecision(Inferer):
 
 
 @dataclass(eq=False)
-class ApartLoss:
+class SummedCrossEntropy:
     """Cross-entropy of `modules` modules that decide side by side. As a sum, it gives each its own gradient."""
 
     modules: int = 1
@@ -93,16 +92,6 @@ class HardNegativeMining:
             self.batches.remember(torch.cat(rows), torch.cat(logits).cpu())
             rows.clear()
             logits.clear()
-
-
-def ranking_metric(name: str) -> EpochMetric:
-    """ "auc" or "average_precision", of the mean of a network's logits."""
-    score = {"auc": roc_auc_score, "average_precision": average_precision_score}[name]
-    return EpochMetric(
-        lambda logits, labels: float(score(labels.cpu(), logits.cpu())),
-        lambda output: (output["pred"].mean(dim=1), output["label"][:, 0]),
-        check_compute_fn=False,
-    )
 
 
 def distribute(network: nn.Module, device: torch.device) -> nn.Module:

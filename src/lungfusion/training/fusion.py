@@ -6,10 +6,10 @@ import torch
 from monai.engines import SupervisedTrainer
 from torch import Tensor
 
-from lungfusion.networks.mfmpf import MFMPF
+from lungfusion.networks.mfmpf.hierarchy import MFMPF
 from lungfusion.parallel import progress
 from lungfusion.training.batches import DrawnBatches, batch_loader
-from lungfusion.training.engine_parts import ApartLoss, CosineSchedule, MixedPrecision, OnDevice
+from lungfusion.training.engine_parts import CosineSchedule, MixedPrecision, OnDevice, SummedCrossEntropy
 
 
 @dataclass(eq=False, kw_only=True)
@@ -39,13 +39,13 @@ class FitFusionLevels:
                 ],
                 network=level,
                 optimizer=torch.optim.AdamW(level.parameters(), weight_decay=self.weight_decay),
-                loss_function=ApartLoss(level.groups),
+                loss_function=SummedCrossEntropy(level.groups),
                 train_handlers=[CosineSchedule(self.learning_rate)],
                 decollate=False,
             ).run()
             with torch.no_grad():
                 below = level(below)
-            losses[f"{name}_level_loss"] = float(ApartLoss()(below, labels))
+            losses[f"{name}_level_loss"] = float(SummedCrossEntropy()(below, labels))
         network.to(device)
         return losses
 

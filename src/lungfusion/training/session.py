@@ -5,10 +5,12 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,16 +22,28 @@ from monai.engines import SupervisedEvaluator, SupervisedTrainer
 
 from lungfusion.datasets.store import Store
 from lungfusion.errors import InputError
-from lungfusion.files import atomic, hash_code, hash_file, hash_values, read_json, write_json
+from lungfusion.files import atomic, hash_file, hash_values, read_json, write_json
+from lungfusion.imports import hash_code, names_in
 from lungfusion.locations import work_folder
 from lungfusion.networks.classifier import Classifier
 from lungfusion.networks.devices import device_name, has_fast_bfloat16
+from lungfusion.networks.weights import describe_network
 from lungfusion.tables import write_table
-from lungfusion.tracking.lineage import LINEAGE_FORMAT, UNKNOWN_PATIENTS, dvc_outputs, fingerprints, source_state
-from lungfusion.tracking.runs import WEIGHTS_TAG, RunLog, SystemMetrics
+from lungfusion.tracking.lineage import (
+    LINEAGE_FORMAT,
+    UNKNOWN_PATIENTS,
+    WEIGHTS_TAG,
+    dvc_outputs,
+    fingerprints,
+    lineage_beside,
+    source_state,
+)
 from lungfusion.training.batches import DrawnBatches
-from lungfusion.training.description import describe
+from lungfusion.training.parameters import flat_parameters, running_config
 from lungfusion.training.resume import Checkpoint, save_tensors
+
+if TYPE_CHECKING:
+    from lungfusion.tracking.runs import RunLog
 
 RESULTS = ("history.csv", "model.pt", "lineage.json")  # the last marks a finished training
 
@@ -42,7 +56,6 @@ class TrainingSession:
     network: Classifier
     trainer: SupervisedTrainer
     evaluator: SupervisedEvaluator
-    handlers: list[Any]
     val_interval: int
     patients: list[Store]
     """Every part that shapes the weights."""
@@ -50,15 +63,16 @@ class TrainingSession:
     fold: str | int
     output_dir: str
     initial_weights: str | None = None
-    afterwards: Callable[[Any, torch.device], dict[str, float]] | None = None
+    fit_fusion: Callable[[Any, torch.device], dict[str, float]] | None = None
+    config: dict[str, Any] = field(default_factory=running_config)
 
     def run(self, *, keep_work: bool = False) -> Path:
         """Returns the folder of resumable work. With `keep_work` it stays, and a rerun only copies from it."""
         self._batches: DrawnBatches = self.trainer.data_loader.dataset  # type: ignore[union-attr, assignment]
         self._device: torch.device = self.trainer.state.device
-        parameters = self._parameters()
-        code = hash_code("scans", "networks", "training", "datasets/store.py")
-        work = work_folder("train", hash_values(self.name, parameters, code)[:16])
+        inputs = self._inputs()
+        parameters = flat_parameters(self.config) | inputs
+        work = work_folder("train", hash_values(self.config, inputs, hash_code(names_in(self.config)))[:16])
         if get_rank() > 0:
             self._fit(work, None)
             return work
@@ -74,30 +88,40 @@ class TrainingSession:
                 shutil.rmtree(work)
         return work
 
-    def _parameters(self) -> dict[str, Any]:
-        trainer = self.trainer
-        return describe(
-            {
-                "fold": str(self.fold),
-                "epochs": trainer.state.max_epochs,
-                "processes": get_world_size(),
-                "initial_weights": self.initial_weights and hash_file(Path(self.initial_weights)),
-                "network": self.network,
-                "views": self._batches.views,
-                "batches": self._batches,
-                "device": trainer.prepare_batch,
-                "precision": trainer.inferer,
-                "optimizer": trainer.optimizer,
-                "loss": trainer.loss_function,
-                "handlers": [handler for handler in self.handlers if not hasattr(handler, "batches")],
-                "validation": self.evaluator.data_loader.dataset,  # type: ignore[union-attr]
-                "validation_interval": self.val_interval,
-                "fusion": self.afterwards,
-            }
-        )
+    def _inputs(self) -> dict[str, Any]:
+        """All that shapes the weights besides the config and the code."""
+        parent = [Path(self.initial_weights), lineage_beside(self.initial_weights)] if self.initial_weights else []
+        hashes = [hash_file(path) if path.is_file() else None for path in parent] or [None, None]
+        return {
+            "processes": get_world_size(),
+            "initial_weights": hashes[0],
+            "initial_lineage": hashes[1],
+            "patients": [part.digest for part in self.patients],
+        }
 
     def _train(self, work: Path, parameters: dict[str, Any]) -> None:
         lineage = self._lineage(parameters)
+        with self._run_log(lineage) as log:
+            checkpoint = self._fit(work, log)
+            self.network.load_state_dict(checkpoint.best_network or checkpoint.network)
+            torch.manual_seed(self._batches.seed)
+            fusion_losses = self.fit_fusion(self.network, self._device) if self.fit_fusion else {}
+            write_table(work / "history.csv", pd.DataFrame(checkpoint.history))
+            save_tensors({key: value.cpu() for key, value in self.network.state_dict().items()}, work / "model.pt")
+            lineage[WEIGHTS_TAG] = hash_file(work / "model.pt")
+            if log:
+                log.metrics(fusion_losses)
+                log.tag(WEIGHTS_TAG, lineage[WEIGHTS_TAG])
+        write_json(work / "lineage.json", lineage)
+
+    @contextmanager
+    def _run_log(self, lineage: dict[str, Any]) -> Iterator["RunLog | None"]:
+        if not find_spec("mlflow"):  # an exported bundle does not ask for it
+            self._say("MLflow is not installed, so the curves go to history.csv alone")
+            yield None
+            return
+        from lungfusion.tracking.runs import RunLog
+
         tags = {
             "model": self.name,
             "mlflow.source.git.commit": lineage["commit"],
@@ -107,27 +131,18 @@ class TrainingSession:
             "device": device_name(self._device),
             "bfloat16_hardware": has_fast_bfloat16(self._device),
         }
-        with RunLog(f"{self.name} fold {self.fold}", tags) as log:
-            log.parameters(parameters)
+        with RunLog(f"{self.name} fold {self.fold}", tags, gpu=self._device.type == "cuda") as log:
+            log.parameters(lineage["parameters"])
             for name, output in lineage["dvc"].items():
                 log.data(name, output)
-            checkpoint = self._fit(work, log)
-            self.network.load_state_dict(checkpoint.best_network or checkpoint.network)
-            if self.afterwards:
-                torch.manual_seed(self._batches.seed)
-                log.metrics(self.afterwards(self.network, self._device))
-            write_table(work / "history.csv", pd.DataFrame(checkpoint.history))
-            save_tensors({key: value.cpu() for key, value in self.network.state_dict().items()}, work / "model.pt")
-            lineage[WEIGHTS_TAG] = hash_file(work / "model.pt")
-            log.tag(WEIGHTS_TAG, lineage[WEIGHTS_TAG])
-        write_json(work / "lineage.json", lineage)
+            yield log
 
     def _lineage(self, parameters: dict[str, Any]) -> dict[str, Any]:
         seen = set().union(*map(fingerprints, self.patients))
         datasets = {name for part in self.patients for name in part.volumes.dataset}
         parent: dict[str, Any] = {"seen": [], "datasets": []}
         if self.initial_weights:
-            record = Path(self.initial_weights).with_name("lineage.json")
+            record = lineage_beside(self.initial_weights)
             parent = read_json(record) if record.is_file() else parent | {UNKNOWN_PATIENTS: True}
         return {
             "format_version": LINEAGE_FORMAT,
@@ -137,17 +152,16 @@ class TrainingSession:
             "split_hash": hash_file(Path(self.split_file)),
             "dvc": dvc_outputs(self._batches.store.folder, Path(self.split_file)),
             "datasets": sorted(datasets.union(parent["datasets"])),
-            "network": self.network.settings,
-            "views": {"kind": type(self._batches.views).__name__, **asdict(self._batches.views)},
+            "network": describe_network(self.network),
+            "views": self._batches.views.describe(),
             "parameters": parameters,
             "seen": sorted(seen.union(parent["seen"])),
             UNKNOWN_PATIENTS: parent.get(UNKNOWN_PATIENTS, False),
         }
 
-    def _fit(self, work: Path, log: RunLog | None) -> Checkpoint:
+    def _fit(self, work: Path, log: "RunLog | None") -> Checkpoint:
         trainer, state = self.trainer, self.trainer.state
         checkpoint = self._resume(work, log)
-        system = SystemMetrics(gpu=self._device.type == "cuda")
         losses: list[torch.Tensor] = []
 
         @trainer.on(Events.EPOCH_STARTED)
@@ -158,7 +172,8 @@ class TrainingSession:
         @trainer.on(Events.ITERATION_COMPLETED)
         def keep_loss() -> None:
             losses.append(state.output["loss"].detach())
-            system.sample()
+            if log:
+                log.sample_system()
 
         @trainer.on(Events.EPOCH_COMPLETED)
         def finish_epoch() -> None:
@@ -171,8 +186,9 @@ class TrainingSession:
             checkpoint.history.append(row)
             checkpoint.network, checkpoint.optimizer = self.network.state_dict(), trainer.optimizer.state_dict()
             if log:
+                log.metrics(row | {"samples_per_second": speed} | log.take_system(), state.epoch)
+            if get_rank() == 0:
                 checkpoint.save(work)
-                log.metrics(row | {"samples_per_second": speed} | system.take(), state.epoch)
                 figures = ", ".join(f"{key} {row[key]:.4f}" for key in row if key.startswith(("loss", "val_")))
                 self._say(f"epoch {state.epoch}/{state.max_epochs}, {figures}, {speed:.0f} samples/s")
 
@@ -180,7 +196,7 @@ class TrainingSession:
             trainer.run()
         return checkpoint
 
-    def _resume(self, work: Path, log: RunLog | None) -> Checkpoint:
+    def _resume(self, work: Path, log: "RunLog | None") -> Checkpoint:
         checkpoint = Checkpoint.load(work)
         if checkpoint is None:
             checkpoint = Checkpoint(self.network.state_dict(), {}, self._batches.scores)
@@ -190,8 +206,9 @@ class TrainingSession:
             self._batches.scores = checkpoint.negative_scores
             state = self.trainer.state
             state.epoch, state.iteration = len(checkpoint.history), len(checkpoint.history) * state.epoch_length
-            if log:
+            if get_rank() == 0:
                 self._say(f"resuming after epoch {state.epoch}")
+            if log:
                 log.supersede(checkpoint.run_id)
                 for row in checkpoint.history:
                     log.metrics(row, int(row["epoch"]))

@@ -11,7 +11,7 @@ from torch import Tensor
 from lungfusion.datasets.store import Store
 from lungfusion.scans.scan import Array
 from lungfusion.tables import XYZ
-from lungfusion.training.batches import Batch
+from lungfusion.transforms.batch import Batch
 
 
 def random_turns(random: np.random.RandomState, count: int, tilt_degrees: float) -> Array:
@@ -46,7 +46,7 @@ class RandMoveGridd(Randomizable, Transform):
 
 
 class RandLimitFieldd(Randomizable, Transform):
-    """Cut samples from whole scans down to the size of the store's crops.
+    """Crop samples from whole scans down to the size of the store's crops.
 
     Crops hold only nodules, so their edges would give the label away. After this, an edge is as
     likely in one class as in the other.

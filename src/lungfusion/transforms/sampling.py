@@ -8,11 +8,11 @@ from monai.transforms import Randomizable, Transform
 
 from lungfusion.scans import sampler
 from lungfusion.scans.views import Views
-from lungfusion.training.batches import Batch
+from lungfusion.transforms.batch import Batch
 
 
 @dataclass(eq=False)
-class CutBlocksd(Transform):
+class CropBlocksd(Transform):
     """The last step on the host: replace `scan`, `point` and `frame` with one stack of native voxels."""
 
     views: Views

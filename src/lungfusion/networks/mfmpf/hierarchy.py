@@ -131,7 +131,10 @@ class MFMPF(Classifier):
         logits: Tensor = self.feature_level(self.volume_level(self.perspective_level(self.slice_level(image))))
         return logits
 
-    def glance(self, image: Tensor) -> Tensor:
+    def has_prefilter(self) -> bool:
+        return True
+
+    def prefilter(self, image: Tensor) -> Tensor:
         """The slice networks' mean on the middle slice of each perspective."""
         slices = self.settings["slices"]
         logits: Tensor = self.slice_level(image[:, slices // 2 :: slices])

@@ -1,0 +1,38 @@
+"""Turn a training's weights into a detector, and save it."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from lungfusion.candidates.finder import RANKER
+from lungfusion.detection.detector import Detector
+from lungfusion.detection.manifest import Manifest
+from lungfusion.detection.probe import answer_probe
+from lungfusion.detection.scoring import Scoring
+from lungfusion.files import write_json
+from lungfusion.networks.weights import build_network, with_weights
+from lungfusion.packaging.graphs import export_graph
+from lungfusion.scans.views import build_views
+from lungfusion.tracking.lineage import finished_lineage, source_state
+
+
+def compile_detector(training: Path, scoring: Scoring, folder: Path) -> Detector:
+    """Write all but the manifest to `folder`/models. The detector is uncalibrated, and runs those very files."""
+    lineage, models = finished_lineage(training), folder / "models"
+    # Scoring code and settings shape the findings as much as the training's did.
+    write_json(models / "lineage.json", lineage | {"dirty": lineage["dirty"] or source_state()["dirty"]})
+    shutil.copyfile(training / "model.pt", models / "model.pt")
+    shutil.copyfile(RANKER, models / "ranker.json")
+    network, views = with_weights(build_network(lineage["network"]), models / "model.pt"), build_views(lineage["views"])
+    manifest = Manifest.of(lineage["model"], network, views, scoring)
+    export_graph(network, "decisions", views.offsets.shape[:-1], models / "model.onnx")
+    if manifest.scoring.prefilter:
+        export_graph(network, "prefilter", views.offsets.shape[:-1], models / "prefilter.onnx")
+    return Detector.assemble(manifest.with_files(folder), folder)
+
+
+def save_detector(detector: Detector, folder: Path) -> None:
+    """Write the manifest, with the answers of the running code to the probe."""
+    if not detector.manifest.scoring.prefilter:
+        (folder / "models" / "prefilter.onnx").unlink(missing_ok=True)
+    replace(detector.manifest.with_files(folder), probe=answer_probe(detector)).write(folder)

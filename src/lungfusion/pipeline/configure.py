@@ -1,0 +1,48 @@
+"""The configure stage: write down, for each later stage, all that shapes its output besides earlier stages."""
+
+from pathlib import Path
+from typing import Any
+
+from lungfusion.errors import InputError
+from lungfusion.files import hash_file, hash_values, read_yaml, write_json
+from lungfusion.imports import hash_code, names_in
+from lungfusion.locations import MODELS
+from lungfusion.pipeline.layout import bundle_folder, stage_file
+from lungfusion.pipeline.links import watch
+from lungfusion.pipeline.settings import Recipe, resolve, scoring_settings, train_overrides
+
+
+def configure(params_file: Path) -> None:
+    recipe = resolve(params_file)
+    _write("prepare", "", {"sources": [source.model_dump() for source in recipe.sources]})
+    _write("split", "", recipe.split.model_dump())
+    watch([path for model in MODELS for path in _configure_model(model, recipe)])
+
+
+def _configure_model(model: str, recipe: Recipe) -> list[Path]:
+    """Returns the files of its starting weights."""
+    overrides, config = train_overrides(recipe, model), read_yaml(bundle_folder(model) / "configs" / "train.yaml")
+    parent = _parent_files(model, (config | overrides)["initial_weights"])
+    hashes = {"config": hash_values(config), "initial_weights": [hash_file(path) for path in parent]}
+    _write("train", model, overrides, names_in([config, overrides]), **hashes)
+
+    network, evaluation = names_in(config["network_def"]), recipe.evaluation
+    calibration = {"scoring": scoring_settings(recipe, model), **evaluation.model_dump(exclude={"protocol"})}
+    _write("calibrate", model, calibration, network)
+    _write("evaluate", model, {"protocol": evaluation.protocol}, network)
+    _write("package", model, {"overrides": overrides, "card": recipe.card.model_dump()})
+    return parent
+
+
+def _parent_files(model: str, weights: str | None) -> list[Path]:
+    if not weights:
+        return []
+    if not Path(weights).is_file():
+        raise InputError(f"{model}.initial_weights: {weights} is not a file; give the model.pt of a package")
+    return [path for path in (Path(weights), Path(weights).with_name("lineage.json")) if path.is_file()]
+
+
+def _write(stage: str, model: str, settings: dict[str, Any], names: list[str] | None = None, **hashes: Any) -> None:
+    """`names` are what the stage's configs point at, beyond what its module imports."""
+    code = hash_code([f"lungfusion.pipeline.{stage}", *(names or [])])
+    write_json(stage_file(stage, model), {"settings": settings, **hashes, "code": code})
