@@ -15,7 +15,7 @@ if __name__ == "__main__":
     for model in MODELS:
         package = Path(sys.argv[1] if len(sys.argv) > 1 else "outputs", model, "package")
         bundle, version = shipped_root() / "bundles" / model, read_manifest(package).version
-        for config in ("configs/train.yaml", "configs/inference.yaml"):
+        for config in ("configs/train.yaml", "configs/scoring.yaml", "configs/inference.yaml"):
             if read_yaml(package / config) != read_yaml(bundle / config):
                 sys.exit(f"{package / config}: differs from the bundle's, which must match the shipped weights")
         shutil.rmtree(bundle / "models")

@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 
 REPOSITORY = Path(__file__).parents[1]
 TINY = {"epochs": 2, "steps_per_epoch": 3, "batch_size": 8}
+LEARNS = {"epochs": 4, "steps_per_epoch": 25, "batch_size": 16, "learning_rate": 0.003}
 FEW = {"scoring": {"candidates_per_scan": 60}}
 
 

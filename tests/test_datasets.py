@@ -10,13 +10,16 @@ from dicom_files import PATIENT, slices_of, write
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lungfusion import load_model
 from lungfusion.datasets.phantom import make_phantom
 from lungfusion.datasets.prepare import prepare
 from lungfusion.datasets.settings import Source
 from lungfusion.datasets.splitting import SplitSettings, make_split
 from lungfusion.datasets.store import open_store
+from lungfusion.detection.scoring import Scoring
 from lungfusion.errors import InputError
-from lungfusion.evaluation.scores import froc_of, intensity_baseline
+from lungfusion.evaluation.scored import score_patients
+from lungfusion.evaluation.scores import intensity_baseline
 from lungfusion.tables import XYZ
 
 
@@ -106,7 +109,12 @@ def test_phantoms_are_seeded_varied_and_beyond_a_threshold():
     assert set(pd.concat(nodules for _, nodules in phantoms).texture) == {"solid", "ground_glass", "wall_attached"}
     Path("raw").write_text("patients: 5\n")
     store = prepared(kind="phantoms", found_per_scan=60)
-    assert froc_of(store, intensity_baseline(store)).cpm() < 0.5
+    assert (
+        intensity_baseline(score_patients(load_model().with_settings(scoring=Scoring(candidates_per_scan=60)), store))
+        .froc()
+        .cpm()
+        < 0.5
+    )
 
 
 def fake_store(patients, subsets=-1):

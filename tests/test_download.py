@@ -33,6 +33,7 @@ class Publisher(BaseHTTPRequestHandler):
         site, url = self.server, urlparse(self.path)
         name = url.path.rpartition("/")[2]
         site.asked.append((name, self.headers["Range"]))
+        assert "lungfusion/" in self.headers["User-Agent"] or name.endswith(".dcm") or url.query
         fault = site.faults.pop(name, None)
         if "prefix" in (query := parse_qs(url.query)):
             content = self.bucket_listing(query["prefix"][0])
@@ -41,7 +42,7 @@ class Publisher(BaseHTTPRequestHandler):
         else:
             content = b"slice" if name.endswith(".dcm") else site.files[name]
         start = int(self.headers["Range"][6:].partition("-")[0]) if self.headers["Range"] else 0
-        self.send_response(429 if fault == "busy" else 206 if self.headers["Range"] else 200)
+        self.send_response({"busy": 429, "forbidden": 403}.get(fault, 206 if self.headers["Range"] else 200))
         self.send_header("Retry-After", "0")
         self.send_header("Content-Length", str(len(content) - start))
         self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
@@ -102,6 +103,11 @@ def test_a_broken_transfer_resumes_and_a_finished_one_is_not_repeated(site, cli)
     site.asked.clear()
     assert cli(*LUNA16, "--yes").status == 0
     assert all(name.isdigit() for name, _ in site.asked)
+
+
+def test_a_refusal_shows_its_status(site, cli):
+    site.faults = {"annotations.csv": "forbidden"}
+    assert "HTTP 403 Forbidden" in cli(*LUNA16, "--yes").error()
 
 
 def test_a_wrong_checksum_is_never_unpacked(site, cli):

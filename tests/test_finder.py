@@ -3,6 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lungfusion.candidates.finder import find_candidates
 from lungfusion.candidates.lungs import find_lungs, look_up
@@ -58,11 +60,20 @@ def test_marks_on_one_structure_are_merged():
 
 
 @pytest.mark.parametrize(
-    ("distance", "logit", "kept"), [(16, 4.3, [0]), (16, 2, [0]), (16, 7, [1, 0]), (20, 4.3, [1, 0]), (20, 2, [0, 1])]
+    ("distance", "logit", "kept"), [(16, 2, [0]), (16, 4.3, [1, 0]), (16, 7, [1, 0]), (20, 2, [0, 1])]
 )
-def test_a_lobe_joins_its_nodule_and_a_neighbour_does_not(distance, logit, kept):
+def test_a_part_joins_its_nodule_unless_it_scores_higher(distance, logit, kept):
     points = np.array([[0, 0, 0], [0, distance, 0]], float)
     assert merge_marks(points, np.array([4, logit]), np.array([21, 9])).tolist() == kept
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_every_merged_mark_has_a_kept_one_beside_it_that_scores_higher(seed):
+    rng = np.random.default_rng(seed)
+    points, logits, diameters = rng.uniform(0, 70, (60, 3)), rng.normal(size=60), rng.choice([4, 6, 9, 14, 21], 60)
+    kept = merge_marks(points, logits, diameters)
+    for row in set(range(60)) - set(kept):
+        assert ((np.linalg.norm(points[kept] - points[row], axis=1) < 26) & (logits[kept] >= logits[row])).any()
 
 
 @pytest.mark.parametrize(("diameter", "hu"), [(5, 20), (12, -550), (26, 20)])

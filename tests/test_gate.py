@@ -19,12 +19,13 @@ VOLUMES = pd.DataFrame({"kind": "scan", "dataset": "lidc", "patient_id": SCANS, 
 TEST = SimpleNamespace(volumes=VOLUMES, nodules=NODULES, of_kind=lambda table, kind: table)
 
 
-def contender(misses=(), false_per_scan=1, **lineage):
+def contender(misses=(), false_per_scan=1, calibrated_on="finder", **lineage):
     false = [NODULES.assign(coordX=50.0, score=0.6)] * false_per_scan
     marks = pd.concat([NODULES.drop(list(misses)).assign(score=0.9), *false])
+    manifest = SimpleNamespace(operating_point=SimpleNamespace(threshold=0.5), calibrated_on=calibrated_on)
     return SimpleNamespace(
         lineage={"seen": [], "datasets": ["lidc"], "dirty": False} | lineage,
-        model=SimpleNamespace(manifest=SimpleNamespace(operating_point=SimpleNamespace(threshold=0.5))),
+        detector=SimpleNamespace(manifest=manifest),
         froc=lambda test: match(marks, NODULES, NODULES[:0], SCANS, "volume"),
     )
 
@@ -39,6 +40,7 @@ def contender(misses=(), false_per_scan=1, **lineage):
         (contender([0, 1]), contender([0]), "below the champion's"),
         (contender(range(5)), contender(range(5, 10)), "paired bootstrap"),
         (contender(unknown_patients=True), None, "patients are unknown"),
+        (contender(calibrated_on="listed"), None, "fitted on listed candidates"),
         (contender(dirty=True), None, "uncommitted"),
         (contender(datasets=["lidc", "phantoms"]), None, "phantoms"),
         (contender(), contender(seen=sorted(fingerprints(TEST))[:1]), "champion was trained on patients of the test"),

@@ -10,8 +10,8 @@ from torch import nn
 from lungfusion.errors import InputError
 from lungfusion.networks.batch_norm import NarrowBatchNorm3d
 from lungfusion.networks.convolution import PaddedConv3d
-from lungfusion.networks.mfmpf.hierarchy import MFMPF
 from lungfusion.networks.mfmpf.filters import Bilateral, Gabor, LaplacianOfGaussian, Trilateral
+from lungfusion.networks.mfmpf.hierarchy import MFMPF
 from lungfusion.networks.msh_cnn import MSHCNN, Inception3d
 from lungfusion.networks.weights import with_weights
 

@@ -5,13 +5,17 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import raw_data
 from mlflow import MlflowClient
-from processes import TINY, new_project, run, set_params
+from processes import LEARNS, TINY, new_project, run, set_params
 
 import lungfusion
+from lungfusion.datasets.splits import select_part
 from lungfusion.datasets.store import open_store
+from lungfusion.evaluation.froc import match
 from lungfusion.locations import MODELS
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tracking.lineage import fingerprints
@@ -19,7 +23,7 @@ from lungfusion.tracking.lineage import fingerprints
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    project = new_project(tmp_path_factory.mktemp("built") / "project")
+    project = new_project(tmp_path_factory.mktemp("built") / "project", msh_cnn=LEARNS)
     run("dvc", "repro", cwd=project)
     run("git", "add", "--all", cwd=project)
     run("git", "commit", "-m", "Reproduce", cwd=project)
@@ -47,12 +51,126 @@ def test_a_second_repro_does_nothing_and_the_shipped_weights_are_untouched(proje
     assert run("git", "status", "--porcelain") == ""
 
 
+def edit(path, old="", new="# edited\n"):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new, 1))
+
+
+def stale_stages():
+    """The stages that DVC finds out of date once `configure` has run. Those downstream follow if an output changes."""
+    run("dvc", "repro", "configure")
+    return set(json.loads(run("dvc", "status", "--json")))
+
+
+def both(*stages):
+    return {f"{stage}@{model}" for stage in stages for model in MODELS}
+
+
+@pytest.mark.parametrize(
+    ("path", "stale"),
+    [
+        ("src/lungfusion/detection/scoring.py", both("calibrate", "evaluate", "package")),
+        ("src/lungfusion/training/optimizers.py", both("train")),
+        ("src/lungfusion/training/fusion.py", {"train@mfmpf"}),
+        ("src/lungfusion/evaluation/plots.py", both("evaluate")),
+        ("src/lungfusion/packaging/model_card.md.jinja", both("package")),
+        ("src/lungfusion/scans/each.py", set()),
+        ("bundles/mfmpf/configs/train.yaml", {"package@mfmpf"}),
+    ],
+)
+def test_an_edit_makes_exactly_the_stages_that_use_it_stale(project, path, stale):
+    edit(path)
+    assert stale_stages() == stale
+
+
+def test_a_new_import_is_followed(project):
+    Path("src/ours.py").write_text("RATE = 1\n")
+    edit("src/lungfusion/evaluation/plots.py", "import pandas", "import ours\nimport pandas")
+    run("dvc", "repro", "configure")
+    run("dvc", "commit", "--force")
+    edit("src/ours.py")
+    assert stale_stages() == both("evaluate")
+
+
+def test_a_scoring_setting_never_retrains(project):
+    set_params(project, msh_cnn={"scoring": {"candidates_per_scan": 60, "prefilter_threshold": 50}})
+    assert stages_run("dvc", "repro") == ["configure", "calibrate@msh_cnn", "evaluate@msh_cnn", "package@msh_cnn"]
+    assert lungfusion.load_model("outputs/msh_cnn/package").manifest.scoring.prefilter_threshold == 50
+
+
+def test_new_contents_of_the_initial_weights_retrain(project):
+    shutil.copyfile("outputs/msh_cnn/training/0/model.pt", "start.pt")
+    set_params(project, msh_cnn={"initial_weights": "start.pt"})
+    assert stale_stages() == {"train@msh_cnn", "package@msh_cnn"}
+    run("dvc", "commit", "--force")
+    assert stages_run("dvc", "repro") == []
+    shutil.copyfile("bundles/msh_cnn/models/model.pt", "start.pt")
+    assert stale_stages() == {"train@msh_cnn"}
+    Path("start.pt").unlink()
+    set_params(project, msh_cnn={"initial_weights": None})
+    assert stale_stages() == {"train@msh_cnn", "package@msh_cnn"}
+
+
+@pytest.mark.slow
 def test_one_models_parameter_reruns_that_model_alone_and_a_seed_repeats(project):
     files = [project / "outputs/msh_cnn" / name for name in ("metrics.json", "package/models/model.pt")]
     before = [path.read_bytes() for path in files]
     set_params(project, msh_cnn={"val_negatives": 6000})  # more than there are, so that nothing else changes
-    assert stages_run("dvc", "repro") == ["configure", "train@msh_cnn", "evaluate@msh_cnn", "package@msh_cnn"]
+    stages = [f"{stage}@msh_cnn" for stage in ("train", "calibrate", "evaluate", "package")]
+    assert stages_run("dvc", "repro") == ["configure", *stages]
     assert [path.read_bytes() for path in files] == before
+
+
+def test_the_training_learns(project):
+    metrics = json.loads(Path("outputs/msh_cnn/metrics.json").read_text())
+    assert metrics["auc"] > 0.9 and metrics["cpm"] > metrics["baseline"]["cpm"] + 0.3
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_pipelines_figures_equal_predict_followed_by_froc(project, cli, model):
+    test = select_part(open_store("outputs/store"), "outputs/split.json", 0, "test")
+    Path("scans").mkdir()
+    for volume, name in test.volumes.seriesuid.items():
+        write_volume_file(Path(f"scans/{name}.mha"), test.scan(volume))
+    test.nodules.assign(seriesuid=test.volumes.seriesuid[test.nodules.volume].to_numpy()).to_csv("truth.csv")
+    test.excluded.assign(seriesuid=test.volumes.seriesuid[test.excluded.volume].to_numpy()).to_csv("excluded.csv")
+    test.volumes.seriesuid.to_csv("list.csv", index=False)
+    assert cli("predict", "scans", "-o", "out", "-m", f"outputs/{model}/package", "--workers", 1).status == 0
+    tables = ("--annotations", "truth.csv", "--excluded", "excluded.csv", "--seriesuids", "list.csv")
+    assert cli("froc", "out/scores.csv", *tables, "-o", "froc").status == 0
+
+    ours, pipelines = (json.loads(Path(each, "metrics.json").read_text()) for each in ("froc", f"outputs/{model}"))
+    assert ours == {key: pipelines[key] for key in ours}
+    findings = pd.read_csv("out/findings.csv").rename(columns={"probability": "score"})
+    truth, excluded = pd.read_csv("truth.csv"), pd.read_csv("excluded.csv")
+    at_threshold = match(findings, truth, excluded, list(test.volumes.seriesuid), "seriesuid").above(0)
+    assert at_threshold == {key: pipelines["at_threshold"][key] for key in at_threshold}
+
+
+def test_test_labels_choose_nothing(project, cli):
+    manifest = Path("outputs/msh_cnn/detector/0/models/manifest.json")
+    before, nodules = json.loads(manifest.read_text()), np.load("outputs/store/nodules.npy")
+    tested = select_part(open_store("outputs/store"), "outputs/split.json", 0, "test").volumes.index
+    Path("outputs/store/nodules.npy").unlink()
+    np.save("outputs/store/nodules.npy", nodules[~np.isin(nodules["volume"], tested)])
+    assert cli("stage", "calibrate", "msh_cnn").status == 0
+    after = json.loads(manifest.read_text())
+    assert (after["scoring"], after["operating_point"]) == (before["scoring"], pytest.approx(before["operating_point"]))
+
+
+def test_a_project_registers_and_serves_the_code_that_it_trained_with(project, phantom, cli):
+    edit("src/lungfusion/scans/sampler.py", "low, high = window_hu", "low, high = window_hu[0], 200")
+    assert "evaluated with other code" in run("lungfusion", "register", "outputs/msh_cnn/package", status=1)
+    for stage in ("calibrate", "package"):
+        run("lungfusion", "stage", stage, "msh_cnn")
+    run("lungfusion", "register", "outputs/msh_cnn/package")
+    (logged,) = Path("mlruns").rglob("code/lungfusion/scans/sampler.py")
+    assert "window_hu[0], 200" in logged.read_text()
+    write_volume_file(Path("chest.mha"), phantom[0])
+    run("lungfusion", "predict", "chest.mha", "-o", "out", "-m", "models:/msh_cnn/1")
+    with pytest.raises(lungfusion.InputError, match="its sampling and window gave other values"):
+        lungfusion.load_model("models:/msh_cnn/1")
 
 
 def test_metrics_and_plots_reach_dvc_and_mlflow(project):
@@ -79,37 +197,40 @@ def test_a_registered_model_survives_moving_the_project(project, phantom, cli, m
     refusals = cli("promote", "msh_cnn")
     assert refusals.status == 1 and "trained on phantoms" in refusals.err and "uncommitted" not in refusals.err
     assert "trained on patients of the test set" in cli("promote", "msh_cnn", "--store", "outputs/store").err
+    assert cli("promote", "msh_cnn", "--policy", "demo").out.endswith("version 1 is now the champion\n")
     monkeypatch.chdir(project.rename(project.with_name("moved")))
     write_volume_file(Path("chest.mha"), phantom[0])
-    scores = [lungfusion.predict("chest.mha", model=m).scores for m in ("models:/msh_cnn/1", "outputs/msh_cnn/package")]
+    scores = [
+        lungfusion.predict("chest.mha", model=m).scores for m in ("models:/msh_cnn@champion", "outputs/msh_cnn/package")
+    ]
     pd.testing.assert_frame_equal(*scores)
     assert "MLflow says" in cli("predict", "chest.mha", "-o", "out", "-m", "models:/msh_cnn@nobody").error()
 
 
 def test_figures_on_patients_that_the_weights_saw_are_refused(project, cli):
-    path = Path("outputs/msh_cnn/training/0/lineage.json")
+    path = Path("outputs/msh_cnn/detector/0/models/lineage.json")
     seen = sorted(fingerprints(open_store("outputs/store")))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"seen": seen}))
     assert "saw test patients" in cli("stage", "evaluate", "msh_cnn").error()
 
 
 def test_an_export_of_private_weights_holds_no_patient_hash(project, cli):
+    edit("outputs/msh_cnn/package/docs/README.md", new="## Patients trained on\n")
     assert cli("export", "outputs/msh_cnn/package", "-o", "zoo").status == 0
     assert json.loads(Path("zoo/models/lineage.json").read_text())["seen"] == []
     assert lungfusion.load_model("zoo").manifest.name == "msh_cnn"
 
 
-def test_an_unfinished_training_is_not_packaged(project, cli):
+def test_an_unfinished_training_is_not_calibrated(project, cli):
     Path("outputs/msh_cnn/training/0/lineage.json").unlink()
-    assert "has not finished" in cli("stage", "package", "msh_cnn").error()
+    assert "has not finished" in cli("stage", "calibrate", "msh_cnn").error()
 
 
-@pytest.mark.slow
 def test_a_transform_that_the_package_would_skip_is_refused(project, cli):
     config = Path("bundles/msh_cnn/configs/inference.yaml")
-    extra = "    - {_target_: ShiftIntensityd, keys: image, offset: 30}\npostprocessing:"
-    config.write_text(config.read_text().replace("postprocessing:", extra, 1))
-    assert "compiled model disagrees" in cli("stage", "package", "msh_cnn").error()
+    extra = "    - {_target_: ShiftIntensityd, keys: scan, offset: 30}\ninferer:"
+    config.write_text(config.read_text().replace("inferer:", extra, 1))
+    assert "was never evaluated" in cli("stage", "package", "msh_cnn").error()
 
 
 @pytest.mark.slow
@@ -152,3 +273,17 @@ def test_cross_validation_pools_one_submission(tmp_path):
         assert pd.read_csv(outputs / "evaluation/submission.csv").seriesuid.nunique() == 9
         assert json.loads((outputs / "metrics.json").read_text())["folds"] == 3
         assert (outputs / "package/models/model.pt").read_bytes() == (outputs / "training/refit/model.pt").read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("candidates", ["finder", "listed"])
+def test_weights_trained_on_a_list_get_their_threshold_on_what_they_will_read(tmp_path, candidates):
+    truth, source = raw_data.luna16(tmp_path / "raw", 8), {"kind": "luna16", "candidates": "candidates_V2.csv"}
+    params = {"recipe": "own", "data": str(tmp_path / "raw"), "evaluation": {"candidates": candidates}}
+    project = new_project(tmp_path / "project", sources=[source], **params)
+    run("dvc", "repro", "package@msh_cnn", cwd=project)
+    outputs, on_list = project / "outputs/msh_cnn", candidates == "listed"
+    assert lungfusion.load_model(outputs / "package").manifest.calibrated_on == candidates
+    marks = pd.read_csv(outputs / "evaluation/submission.csv")
+    assert (len(marks) == 2 * truth.seriesuid.isin(marks.seriesuid).sum()) == on_list
+    assert ("listed_candidates" in json.loads((outputs / "metrics.json").read_text())) != on_list

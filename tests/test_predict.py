@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import sys
@@ -9,7 +8,6 @@ from pathlib import Path
 
 import highdicom
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -18,12 +16,13 @@ from processes import run, wait_until
 
 import lungfusion
 from lungfusion.candidates.matching import hits
-from lungfusion.detection.engines import torch_engines
+from lungfusion.detection.detector import Detector
+from lungfusion.detection.manifest import packaged_network
 from lungfusion.detection.predict import folder_name
 from lungfusion.locations import MODELS, shipped_root
+from lungfusion.networks.weights import with_weights
 from lungfusion.scans.each import map_scans
 from lungfusion.scans.folders import scan_groups
-from lungfusion.scans.sampler import read_views
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tables import POINT, XYZ
 
@@ -210,23 +209,6 @@ def test_a_scan_without_findings_still_gets_both_reports(phantom):
     assert not highdicom.sr.srread(f"out/{SERIES}/findings.dcm").content.get_planar_roi_measurement_groups()
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_screening_in_bfloat16_changes_no_finding(name, phantom):
-    scan, nodules = phantom
-    points = np.concatenate([nodules[XYZ], nodules[XYZ] + 8, nodules[XYZ] - 20])
-    model = lungfusion.load_model(name)
-    model.use_bfloat16 = False
-    exact = model.score(scan, points)
-    model.use_bfloat16 = True
-    model.engines.bfloat16 = torch_engines(shipped_root() / "bundles" / name, model.manifest, model.device).bfloat16
-    screened, found = model.score(scan, points), exact > model.manifest.operating_point.threshold
-    assert found.any() and (screened != exact).any()
-    np.testing.assert_allclose(screened[found], exact[found], atol=1e-6)
-    np.testing.assert_allclose(screened, exact, atol=0.005)
-    model.engines.bfloat16 = lambda views: model.engines.exact(views) - 9
-    np.testing.assert_array_equal(model.score(scan, points), exact)
-
-
 def test_altered_or_unknown_models_are_refused(chest, cli):
     package = Path(shutil.copytree(shipped_root() / "bundles/msh_cnn", "package"))
     torch.save({}, package / "models/model.pt")
@@ -237,19 +219,31 @@ def test_altered_or_unknown_models_are_refused(chest, cli):
     assert "no such model" in cli("predict", chest, "-o", "out", "-m", "msh").error()
 
 
-def test_a_package_of_format_1_scores_as_its_network_alone(phantom):
-    package = Path(shutil.copytree(shipped_root() / "bundles/mfmpf", "package"))
-    content = json.loads((package / "models/manifest.json").read_text())
-    first = ("name", "network", "views", "decisions", "operating_point", "metrics", "sha256")
-    (package / "models/manifest.json").write_text(
-        json.dumps({key: content[key] for key in first} | {"format_version": 1})
-    )
-    (package / "models/glance.onnx").unlink(missing_ok=True)
-    model, points = lungfusion.load_model(package), phantom[1][XYZ].to_numpy()
-    image = (read_views(phantom[0], points, model.views).numpy().clip(-1000, 400) + 1000) / 1400
-    (expected,) = onnxruntime.InferenceSession(package / "models/model.onnx").run(None, {"image": image})
-    model.use_bfloat16 = False
-    np.testing.assert_allclose(model.decisions(phantom[0], points), expected, atol=0.01)
+@pytest.mark.parametrize(
+    ("setting", "value", "step"),
+    [
+        ("scans.sampler.window", lambda hu, _: (hu + 1000).div(1350).clamp(0, 1), "sampling and window"),
+        ("scans.views._centred", lambda count, field: (torch.arange(count) - count / 2) * field / count, "sampling"),
+        ("candidates.blobs.CEILING_HU", 300, "candidate finder"),
+        ("candidates.lungs.TISSUE_HU", -700, "lung mask"),
+        ("networks.msh_cnn._standardised", lambda image: (image - 0.3) / 0.3, "network"),
+    ],
+)
+def test_a_package_refuses_code_that_would_preprocess_otherwise(setting, value, step, monkeypatch):
+    package = shipped_root() / "bundles/msh_cnn"
+    network = with_weights(packaged_network(package), package / "models/model.pt")
+    Detector.load(package, network)
+    monkeypatch.setattr(f"lungfusion.{setting}", value)
+    with pytest.raises(lungfusion.InputError, match=f"evaluated with other code: its {step}"):
+        Detector.load(package, network)
+
+
+def test_a_threshold_for_listed_candidates_is_not_applied_to_the_finders(phantom):
+    scan, nodules = phantom
+    detector = lungfusion.load_model().with_settings(calibrated_on="listed")
+    assert len(detector.detect(scan, supplied=nodules.assign(seriesuid="chest")).scores) == len(nodules)
+    with pytest.raises(lungfusion.InputError, match="fitted on listed candidates"):
+        detector.detect(scan)
 
 
 def test_predict_opens_no_connection_and_imports_no_monai_or_telemetry(phantom):

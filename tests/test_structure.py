@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 import tomllib
+from importlib import import_module
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -15,9 +16,14 @@ from packaging.utils import canonicalize_name
 from processes import REPOSITORY, run
 
 from lungfusion.cli.main import app
+from lungfusion.imports import hash_code
 from lungfusion.scans.volume_files import write_volume_file
 
-LAYERS = "errors locations files parallel tables scans candidates datasets networks evaluation tracking training inference reports lifecycle pipeline cli".split()  # noqa: E501, SIM905
+LAYERS = [
+    *("public", "errors", "locations", "files", "imports", "settings", "parallel", "tables"),
+    *("scans", "candidates", "datasets", "networks", "findings", "reports", "tracking", "detection", "evaluation"),
+    *("transforms", "training", "packaging", "serving", "registry", "pipeline", "cli"),
+]
 SOURCE = REPOSITORY / "src/lungfusion"
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -44,6 +50,26 @@ def test_every_library_that_the_source_imports_is_declared():
     libraries = imported - sys.stdlib_module_names - {"lungfusion"}
     assert "torch" in libraries
     assert not {name for name in libraries if declared.isdisjoint(map(canonicalize_name, homes[name]))}
+
+
+@pytest.mark.parametrize("bundle", sorted(REPOSITORY.glob("bundles/*")), ids=lambda path: path.name)
+def test_a_bundle_has_the_shared_files_and_points_only_at_public_names(bundle):
+    shared = REPOSITORY / "configs/bundle"
+    for path in shared.rglob("*.*"):
+        assert (bundle / path.relative_to(shared)).read_bytes() == path.read_bytes(), "run `make bundles`"
+    configs = "".join(path.read_text() for path in bundle.glob("configs/*.yaml"))
+    targets = re.findall(r"lungfusion\.(\w+)\.([\w.]+)", configs)
+    assert len(targets) > 10
+    for package, name in targets:
+        assert callable(import_module(f"lungfusion.{package}").__getattr__(name))
+
+
+@pytest.mark.parametrize("stage", ["prepare", "split", "calibrate", "evaluate", "package"])
+def test_a_stage_depends_on_every_module_that_python_loads_for_it(stage):
+    listing = f"import sys, lungfusion.pipeline.{stage}; print(*sys.modules)"
+    loaded = {name.replace(".", "/") + ".py" for name in run(sys.executable, "-c", listing).split()}
+    ours = {name for name in loaded if (SOURCE.parent / name).is_file()} - {"lungfusion/public.py"}
+    assert len(ours) > 5 and ours <= set(hash_code([f"lungfusion.pipeline.{stage}"]))
 
 
 def test_help_imports_nothing_heavy():

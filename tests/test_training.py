@@ -19,9 +19,11 @@ from lungfusion.datasets.prepare import prepare
 from lungfusion.datasets.settings import Source
 from lungfusion.datasets.splitting import SplitSettings, make_split
 from lungfusion.datasets.store import open_store
-from lungfusion.detection.manifest import read_manifest
+from lungfusion.detection.manifest import Manifest, read_manifest
+from lungfusion.detection.scoring import Scoring
 from lungfusion.files import read_yaml, write_json
 from lungfusion.locations import MODELS
+from lungfusion.scans.views import build_views
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tracking.connection import connect
 from lungfusion.training.bundles import build
@@ -91,6 +93,25 @@ def test_work_made_with_other_settings_is_not_resumed(data, change, capsys):
     assert "resuming" not in capsys.readouterr().err
 
 
+def test_the_settings_of_foreign_objects_key_the_work_and_reach_mlflow(data, capsys):
+    for weight in (1, 9):
+        loss = {"_target_": "torch.nn.BCEWithLogitsLoss", "pos_weight": f"$torch.tensor({weight})"}
+        noise = {"_target_": "RandGaussianNoised", "keys": "image", "std": weight / 10}
+        changes = {"train::trainer::loss_function": loss, "train::preprocessing::transforms::3": noise}
+        interrupt(session(data, **changes, **{"network_def::prefilter": False}), 4)
+    assert "resuming" not in capsys.readouterr().err
+    logged = [each.data.params for each in runs()[1]]
+    assert [each["train.preprocessing.transforms.3.std"] for each in logged] == ["0.1", "0.9"]
+    assert logged[1]["train.trainer.loss_function.pos_weight"] == "$torch.tensor(9)"
+    assert data["dataset_dir"] not in str(logged)
+
+
+def test_a_loader_with_workers_draws_the_same_batches(data):
+    batches = session(data).trainer.data_loader.dataset
+    for here, there in zip(range(3), torch.utils.data.DataLoader(batches, batch_size=None, num_workers=2), strict=True):
+        assert batches[here]["blocks"].above_air.equal(there["blocks"].above_air)
+
+
 def test_the_packaged_epoch_is_the_best_on_validation_patients(data):
     training = session(data, epochs=5, val_interval=1, learning_rate=0.05)
     training.run()
@@ -139,11 +160,11 @@ def test_inserted_nodules_are_at_the_centre_and_crop_edges_favour_no_class(data)
 @pytest.mark.parametrize("model", MODELS)
 def test_the_configs_match_the_shipped_weights_and_have_monais_properties(model, data, phantom):
     bundle = REPOSITORY / "bundles" / model
-    train, inference = (read_yaml(bundle / f"configs/{name}.yaml") for name in ("train", "inference"))
-    assert all(train[key] == inference[key] for key in ("network_def", "views"))
-    network, views = build(bundle, ["inference"], {}, "network", "views")
-    manifest = read_manifest(bundle)
-    assert network.settings == manifest.network and views.offsets.equal(manifest.build_views().offsets)
+    network, views = build(bundle, ["train"], data, "network", "views")
+    manifest, scoring = read_manifest(bundle), Scoring(**read_yaml(bundle / "configs/scoring.yaml"))
+    configured = Manifest.of(model, network, views, scoring)
+    assert (configured.network, configured.scoring) == (manifest.network, manifest.scoring)
+    assert views.offsets.equal(build_views(manifest.views).offsets)
     write_volume_file(Path("chest.mha"), phantom[0])
     for name, kind, inputs in (("train", "train", data), ("inference", "infer", {"dataset_dir": "chest.mha"})):
         config = str(bundle / f"configs/{name}.yaml")
@@ -218,12 +239,9 @@ def test_every_recipe_trains(recipe, raw, cli):
         outcome = cli("stage", *stage)
         assert outcome.status == 0, outcome.err
     for model in ["msh_cnn"] if recipe.startswith("msh_cnn") else ["mfmpf"] if recipe == "mfmpf" else MODELS:
-        settings = json.loads(Path(f"outputs/settings/{model}.json").read_text())
+        settings = json.loads(Path(f"outputs/settings/{model}/train.json").read_text())["settings"]
         session({}, model, **settings | {"epochs": 1, "steps_per_epoch": 2, "batch_size": 4, "fusion_steps": 1}).run()
         assert np.isfinite(pd.read_csv("result/history.csv").loss).all()
         logged = json.loads(Path("result/lineage.json").read_text())["parameters"]
-        (looks,) = build(Path("bundles", model), ["train"], settings, "looks")  # these apply only after training
-        used = logged | {f"looks.{key}": value for key, value in vars(looks).items()}
-        for key, value in settings.items():
-            assert "::" not in key or used[key.replace("network_def", "network").replace("::", ".")] == value
+        assert all(logged[key.replace("::", ".")] == value for key, value in settings.items() if "::" in key)
         shutil.rmtree("result")

@@ -96,8 +96,8 @@ def scoring(scans: dict[str, dict]) -> None:
             work = f"{model}, {name}: read and score {len(ours['scores'])}"
             # Spacing interpolates twice and rounds each centre to a voxel, so that route's scores are other ones.
             report(f"{work}, against `Spacing`", ours, tutorial, must_agree=False)
-            for glance, label in ((False, ""), (True, " with our glance")):
-                expert = contend("stock_scoring", model=model, **inputs, route="resample", glance=glance)
+            for prefilter, label in ((False, ""), (True, " with our prefilter")):
+                expert = contend("stock_scoring", model=model, **inputs, route="resample", prefilter=prefilter)
                 report(f"{work}, against `Resample`{label}", ours, expert)
             options = ("--candidates", inputs["candidates"], "-m", model, "-o", "out")
             whole = process("-m", "lungfusion", "predict", inputs["scan"], *options)
@@ -108,9 +108,9 @@ def scoring(scans: dict[str, dict]) -> None:
 def network(scans: dict[str, dict]) -> None:
     inputs = next(iter(scans.values()))
     for model in MODELS:
-        stock = contend("network_alone", model=model, **inputs, ours=False, glance=False)
-        for glance, label in ((True, ""), (False, ", without the glance")):
-            ours = contend("network_alone", model=model, **inputs, ours=True, glance=glance)
+        stock = contend("network_alone", model=model, **inputs, ours=False, prefilter=False)
+        for prefilter, label in ((True, ""), (False, ", without the prefilter")):
+            ours = contend("network_alone", model=model, **inputs, ours=True, prefilter=prefilter)
             report(f"{model}: the network alone on {len(ours['scores'])}{label}", ours, stock)
 
 

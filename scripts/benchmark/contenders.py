@@ -17,18 +17,17 @@ import pandas as pd
 import torch
 
 from lungfusion.detection.detector import BATCH_SIZE as OUR_BATCH_SIZE
-from lungfusion.detection.engines import NETWORKS
 from lungfusion.detection.manifest import read_manifest
-from lungfusion.findings.reading import Search, read_with, search_scan
 from lungfusion.locations import shipped_root
 from lungfusion.networks.devices import pick_device
-from lungfusion.networks.weights import with_weights
-from lungfusion.scans.sampler import read_views, window
+from lungfusion.networks.weights import build_network, with_weights
+from lungfusion.scans.sampler import network_input
+from lungfusion.scans.views import build_views
 from lungfusion.tables import XYZ
 
 DEVICE = pick_device()
 GPU = DEVICE.type == "cuda"
-FULL_WIDTH = {"width": 32, "branch_widths": [64, 128, 128], "hidden": 256, "glance": False}
+FULL_WIDTH = {"width": 32, "branch_widths": [64, 128, 128], "hidden": 256, "prefilter": False}
 BATCH_SIZE, WARM_UP, STEPS = (128, 20, 100) if GPU else (32, 2, 6)
 
 
@@ -45,7 +44,7 @@ def shipped(model: str, *, full_width: bool = False):
     package = shipped_root() / "bundles" / model
     manifest = read_manifest(package)
     torch.manual_seed(0)
-    network = NETWORKS[model](**manifest.network | (FULL_WIDTH if full_width else {}))
+    network = build_network(manifest.network | (FULL_WIDTH if full_width else {}))
     return with_weights(network, None if full_width else package / "models/model.pt"), manifest
 
 
@@ -54,37 +53,40 @@ def our_scoring(model: str, scan: str, candidates: str) -> dict:
     return timed(lambda: loaded.score(lungfusion.read_scan(scan), points))
 
 
-def stock_scoring(model: str, scan: str, candidates: str, route: str, glance: bool = False) -> dict:
+def stock_scoring(model: str, scan: str, candidates: str, route: str, prefilter: bool = False) -> dict:
     import stock
 
     points, (network, manifest) = pd.read_csv(candidates)[XYZ].to_numpy(), shipped(model)
     network, to_views = stock.plain(network).to(DEVICE).eval(), getattr(stock, f"views_by_{route}")
-    looks = replace(manifest.looks, glance=glance)
+    scoring = replace(manifest.scoring, prefilter=prefilter)
 
     def work():
-        dataset = to_views(stock.load(Path(scan)), points, manifest.build_views())
-        return manifest.operating_point.probability(stock.score(network, looks, dataset, DEVICE))
+        dataset = to_views(stock.load(Path(scan)), points, build_views(manifest.views))
+        return manifest.operating_point.probability(stock.score(network, scoring, dataset, DEVICE))
 
     return timed(work)
 
 
-def network_alone(model: str, scan: str, candidates: str, ours: bool, glance: bool) -> dict:
+def network_alone(model: str, scan: str, candidates: str, ours: bool, prefilter: bool) -> dict:
     """From the real candidates' views, already read and on the device, to their scores."""
     import stock
 
     loaded, points = lungfusion.load_model(model), pd.read_csv(candidates)[XYZ].to_numpy()
     volume, views = lungfusion.read_scan(scan), loaded.views
     parts = np.array_split(points, -(-len(points) // OUR_BATCH_SIZE[DEVICE.type]))
-    batches = [window(read_views(volume, part, views, DEVICE), views.window_hu) for part in parts]
-    looks = loaded.manifest.looks
-    loaded.manifest = manifest = replace(loaded.manifest, looks=looks if glance else replace(looks, glance=False))
+    batches = [network_input(volume, part, views, DEVICE) for part in parts]
+    loaded = loaded if prefilter else loaded.without_prefilter()
+    manifest = loaded.manifest
     network = stock.plain(shipped(model)[0]).to(DEVICE).eval()
 
     @torch.inference_mode()
     def run(image):
         if ours:
             return loaded.decide(image)[:, -1]
-        return torch.cat([manifest.looks.mirrored(part, network) for part in image.split(stock.BATCH_SIZE)])[:, 0].cpu()
+        parts = image.split(stock.BATCH_SIZE)
+        return torch.cat([manifest.scoring.decisions(part, network.prefilter, network, 1) for part in parts])[
+            :, 0
+        ].cpu()
 
     run(batches[0])
     return timed(lambda: manifest.operating_point.probability(np.concatenate(list(map(run, batches)))))
@@ -92,8 +94,8 @@ def network_alone(model: str, scan: str, candidates: str, ours: bool, glance: bo
 
 def loaded_to_findings(model: str, scan: str) -> dict:
     loaded, volume = lungfusion.load_model(model), lungfusion.read_scan(scan)
-    read_with(loaded, search_scan(volume, scan))
-    return timed(lambda: read_with(loaded, search_scan(volume, scan)) and None)
+    loaded.detect(volume)
+    return timed(lambda: loaded.detect(volume) and None)
 
 
 def steps(scan: str) -> dict:
@@ -114,8 +116,9 @@ def steps(scan: str) -> dict:
     for _ in range(2):
         volume = step("read", lungfusion.read_scan, scan)
         lungs = step("lungs", find_lungs, volume)
-        search = Search(volume, lungs, step("finder", find_candidates, volume, lungs))
-        reading = step("score and measure", read_with, loaded, search)
+        step("finder", find_candidates, volume, lungs)
+        reading = step("score and measure", loaded.detect, volume)
+        seconds["score and measure"] -= seconds["lungs"] + seconds["finder"]
         step("HTML", render_html, reading)
         if volume.dicom_frames:
             step("DICOM SR", render_structured_report, reading)
@@ -123,14 +126,14 @@ def steps(scan: str) -> dict:
 
 
 def our_training(model: str, full_width: bool, store: str, split: str) -> dict:
-    """The bundle's own trainer. The optimiser, the slices and the missing glance equal the baseline's."""
+    """The bundle's own trainer. The optimiser, the slices and the missing prefilter equal the baseline's."""
     from ignite.engine import Events
 
     from lungfusion.training.bundles import build
 
     settings = {"dataset_dir": store, "split_file": split, "optimizer": "adamw", "slices_per_step": 6}
     settings |= {"epochs": 1, "steps_per_epoch": WARM_UP + STEPS, "batch_size": BATCH_SIZE, "compile_on_gpu": True}
-    settings |= {"network_def::glance": False} if model == "msh_cnn" else {}
+    settings |= {"network_def::prefilter": False} if model == "msh_cnn" else {}
     settings |= {f"network_def::{key}": value for key, value in FULL_WIDTH.items() if full_width}
     (trainer,) = build(shipped_root() / "bundles" / model, ["train"], settings, "train::trainer")
     moments = []
@@ -150,7 +153,7 @@ def stock_training(model: str, full_width: bool, scan: str, candidates: str, res
     import stock
 
     network, manifest = shipped(model, full_width=full_width)
-    network, views = stock.plain(network).to(DEVICE).train(), manifest.build_views()
+    network, views = stock.plain(network).to(DEVICE).train(), build_views(manifest.views)
     trained = getattr(network, "slice_level", network)
     optimizer = torch.optim.AdamW(trained.parameters())
     torch.backends.cudnn.benchmark = True

@@ -8,13 +8,12 @@ from monai import transforms
 from monai.data import CacheDataset, DataLoader, Dataset
 from torch import Tensor, nn
 
-from lungfusion.detection.scoring import Looks
+from lungfusion.detection.scoring import Scoring
 from lungfusion.locations import usable_cores
 from lungfusion.networks.batch_norm import NarrowBatchNorm3d
 from lungfusion.networks.classifier import Classifier
 from lungfusion.networks.convolution import PaddedConv3d
-from lungfusion.networks.mfmpf.hierarchy import MFMPF
-from lungfusion.networks.mfmpf.hierarchy import SliceModule
+from lungfusion.networks.mfmpf.hierarchy import MFMPF, SliceModule
 from lungfusion.scans.views import NestedCubes, Views
 
 BATCH_SIZE = 32
@@ -113,10 +112,10 @@ def views_by_resample(image: Tensor, points: np.ndarray, views: Views) -> Datase
 
 
 @torch.inference_mode()
-def score(network: Classifier, looks: Looks, dataset: Dataset, device: torch.device) -> np.ndarray:
+def score(network: Classifier, scoring: Scoring, dataset: Dataset, device: torch.device) -> np.ndarray:
     loader = DataLoader(dataset, batch_size=BATCH_SIZE, num_workers=workers(device))
     batches = (batch.as_subclass(Tensor).to(device) for batch in loader)
-    return torch.cat([looks.decisions(batch, network.glance, network, 1) for batch in batches])[:, 0].cpu().numpy()
+    return torch.cat([scoring.decisions(batch, network.prefilter, network, 1) for batch in batches])[:, 0].cpu().numpy()
 
 
 def workers(device: torch.device) -> int:

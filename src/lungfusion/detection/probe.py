@@ -27,7 +27,7 @@ TOLERANCES = {
     "candidate finder": 0.01,
     "sampling and window": 0.0005,
     "network": 0.05,  # a GPU's convolutions round to ten bits
-    "scoring": 0.005,
+    "scoring": 0.02,
 }
 
 

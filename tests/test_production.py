@@ -1,11 +1,12 @@
 """From raw data to a served model and a zoo bundle, with real servers on loopback."""
 
 import json
+import os
 import shutil
 import sys
-import sysconfig
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import distribution
 from pathlib import Path
 
 import mlflow
@@ -15,22 +16,30 @@ import pandas as pd
 import pytest
 import raw_data
 from dicom_files import slices_of, write, zipped
-from processes import REPOSITORY, TINY, invoke, mlflow_server, new_project, run, server, set_params
+from packaging.requirements import Requirement
+from processes import LEARNS, REPOSITORY, TINY, invoke, mlflow_server, new_project, run, server, set_params
 
 import lungfusion
+from lungfusion.candidates.matching import hits
+from lungfusion.datasets.prepare import prepare
+from lungfusion.datasets.settings import Source
+from lungfusion.datasets.store import open_store
+from lungfusion.evaluation.scored import score_patients
 from lungfusion.locations import MODELS
+from lungfusion.registry.gate import Contender
 from lungfusion.scans.sampler import read_views
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tables import XYZ
 
 pytestmark = pytest.mark.slow
-GOOD = {"epochs": 4, "steps_per_epoch": 25, "batch_size": 16, "learning_rate": 0.003}
 
 
-def test_the_whole_road(tmp_path, phantom):
+def test_from_raw_data_to_a_served_champion(tmp_path, phantom):
     raw_data.own(tmp_path / "raw", 14)
     source = {"kind": "points", "found_per_scan": 50}
-    origin = new_project(tmp_path / "origin", recipe="own", data=str(tmp_path / "raw"), sources=[source], msh_cnn=GOOD)
+    origin = new_project(
+        tmp_path / "origin", recipe="own", data=str(tmp_path / "raw"), sources=[source], msh_cnn=LEARNS
+    )
     clone, chest = tmp_path / "clone", tmp_path / "chest.nii.gz"
     write_volume_file(chest, phantom[0])
     with mlflow_server(tmp_path) as (url, _):
@@ -64,7 +73,7 @@ def test_the_whole_road(tmp_path, phantom):
         assert "below the champion's" in do("lungfusion", "promote", "msh_cnn", "--policy", "demo", status=1)
         assert champion().version == "1"
 
-        retrain(**GOOD, val_negatives=6000)  # the same weights under another lineage: no regression
+        retrain(**LEARNS, val_negatives=6000)  # the same weights under another lineage: no regression
         with ThreadPoolExecutor(2) as both:
             said = list(both.map(lambda _: do("lungfusion", "promote", "msh_cnn", "--policy", "demo"), range(2)))
         assert sorted("already" in each for each in said) == [False, True] and champion().version == "3"
@@ -93,6 +102,8 @@ def test_the_whole_road(tmp_path, phantom):
 def test_every_interface_agrees_on_a_real_scan(real_data, cli):
     folder = real_data / "lidc/LIDC-IDRI-0003"
     archive, scan = zipped(Path(shutil.copytree(folder, "series"))), lungfusion.read_scan(folder)
+    prepare(folder, [Source(kind="lidc", found_per_scan=5)], Path("store"), workers=1)
+    store = open_store("store")
     for name in MODELS:
         assert cli("register", name, "--name", "both").status == 0
     uris = [f"models:/both/{version}" for version in (1, 2)]
@@ -111,7 +122,17 @@ def test_every_interface_agrees_on_a_real_scan(real_data, cli):
             http = pd.DataFrame(invoke(url, archive).json()["predictions"])
         direct = pyfunc.predict(pd.DataFrame({"scan": [archive.read_bytes()], "filename": ["a.zip"]}))
         for other in (pd.read_csv("cli/findings.csv"), pd.read_csv("bundle/findings.csv"), direct, http):
-            np.testing.assert_allclose(other[[*XYZ, "probability"]], python[[*XYZ, "probability"]], atol=0.02)
+            pd.testing.assert_frame_equal(other[list(python)], python, check_dtype=False, atol=1e-3, rtol=1e-3)
+
+        # The evaluate stage and the gate both go through score_patients.
+        staged = score_patients(lungfusion.load_model(name), store).marks.sort_values("logit", ascending=False)
+        gate = Contender.load(uri).froc(store)
+        threshold = lungfusion.load_model(name).manifest.operating_point.threshold
+        np.testing.assert_allclose(staged[XYZ][: len(python)], python[XYZ], atol=1e-3)
+        on_nodule = hits(python[XYZ].to_numpy(), store.nodules)
+        np.testing.assert_allclose(gate.nodules.score, python.probability[on_nodule.argmax(axis=0)], atol=1e-5)
+        ignored = on_nodule.any(axis=1) | hits(python[XYZ].to_numpy(), store.excluded).any(axis=1)
+        assert gate.above(threshold)["fp_per_scan"] == (~ignored).sum()
 
         model = lungfusion.load_model(name)
         image = (read_views(scan, python[XYZ].to_numpy(), model.views).numpy().clip(-1000, 400) + 1000) / 1400
@@ -121,6 +142,20 @@ def test_every_interface_agrees_on_a_real_scan(real_data, cli):
         np.testing.assert_allclose(
             model.manifest.operating_point.probability(logits[:, -1]), python.probability, atol=0.02
         )
+
+
+def only_these_libraries(names, folder):
+    """A folder of links to the installed copies of these distributions and of what they require."""
+    folder.mkdir()
+    pending, seen = list(names), set()
+    while pending:
+        if (library := distribution(pending.pop())).name not in seen:
+            seen.add(library.name)
+            needs = map(Requirement, library.requires or ())
+            pending += [each.name for each in needs if not each.marker or each.marker.evaluate({"extra": ""})]
+            for top in {file.parts[0] for file in library.files} - {"..", *os.listdir(folder)}:
+                (folder / top).symlink_to(library.locate_file(top))
+    return folder
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -135,10 +170,12 @@ def test_an_export_passes_the_zoos_checks_and_runs_without_lungfusion(name, phan
     metadata = json.loads((bundle / "configs/metadata.json").read_text())
     assert metadata["version"] in metadata["changelog"]
 
-    # Without `site`, the libraries are on the path but the editable install of lungfusion is not.
-    def bare(*arguments, cwd=tmp_path, status=0):
-        return run(sys.executable, "-S", *arguments, cwd=cwd, status=status, PYTHONPATH=sysconfig.get_path("purelib"))
+    libraries = only_these_libraries(["monai", *metadata["required_packages_version"]], tmp_path / "libraries")
 
+    def bare(*arguments, cwd=tmp_path, status=0):
+        return run(sys.executable, "-S", *arguments, cwd=cwd, status=status, PYTHONPATH=str(libraries))
+
+    assert "No module named" in bare("-c", "import mlflow", status=1)
     assert "No module named" in bare("-c", "import lungfusion.errors", status=1)
     series = write(slices_of(phantom[0]), tmp_path / "series")
     config = ("--config_file", bundle / "configs/inference.yaml", "--bundle_root", bundle)
@@ -151,7 +188,8 @@ def test_an_export_passes_the_zoos_checks_and_runs_without_lungfusion(name, phan
     bare("-m", "monai.bundle", "ckpt_export", "network_def", *config, *meta, "--filepath", "again.ts", cwd=bundle)
     compare = f"""
 import monai, torch
-network = monai.bundle.load("zoo", bundle_dir="..", workflow_type="inference", device="cpu").eval()
+network = monai.bundle.load("zoo", bundle_dir="..", device="cpu").eval()
+assert type(monai.bundle.load("zoo", bundle_dir="..", workflow_type="inference")) is type(network)
 image = torch.rand(3, *{list(lungfusion.load_model(name).views.offsets.shape[:-1])})
 torch.testing.assert_close(torch.jit.load("models/model.ts")(image), network(image), atol=1e-3, rtol=1e-3)
 """
