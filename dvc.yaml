@@ -14,11 +14,13 @@ stages:
     deps:
       - src
       - configs/recipes
-      - configs/watched
       - bundles/msh_cnn/configs
       - bundles/mfmpf/configs
     outs:
       - outputs/settings
+      # Links to each model's initial_weights, so that DVC sees their contents change.
+      - outputs/initial_weights:
+          cache: false
 
   prepare:
     cmd: ${run} prepare "${data}"

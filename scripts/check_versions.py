@@ -49,7 +49,7 @@ def check(end: str, folder: Path) -> None:
 
     run(sys.executable, "-m", "venv", "env")
     pins = {"lowest": list(map(lowest, REQUIREMENTS)), "newest": []}[end]
-    run("pip", "install", "--no-compile", REPOSITORY, *pins)
+    run("pip", "install", "--quiet", "--no-compile", REPOSITORY, *pins)
     installed = {canonicalize_name(each["name"]): each for each in json.loads(run("pip", "list", "--format", "json"))}
     print(f"{end}:", ", ".join(f"{r.name} {installed[canonicalize_name(r.name)]['version']}" for r in REQUIREMENTS))
 

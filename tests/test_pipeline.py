@@ -32,7 +32,7 @@ def built(tmp_path_factory):
 
 @pytest.fixture
 def project(built, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(built, tmp_path / "project"))
+    monkeypatch.chdir(shutil.copytree(built, tmp_path / "project", symlinks=True))
     return Path.cwd()
 
 

@@ -1,7 +1,6 @@
 """From raw data to a served model and a zoo bundle, with real servers on loopback."""
 
 import json
-import os
 import shutil
 import sys
 import zipfile
@@ -153,7 +152,7 @@ def only_these_libraries(names, folder):
             seen.add(library.name)
             needs = map(Requirement, library.requires or ())
             pending += [each.name for each in needs if not each.marker or each.marker.evaluate({"extra": ""})]
-            for top in {file.parts[0] for file in library.files} - {"..", *os.listdir(folder)}:
+            for top in {file.parts[0] for file in library.files} - {"..", *(each.name for each in folder.iterdir())}:
                 (folder / top).symlink_to(library.locate_file(top))
     return folder
 

@@ -9,7 +9,7 @@ from processes import REPOSITORY
 @pytest.fixture
 def configure(cli):
     for folder in ("configs", "bundles"):
-        shutil.copytree(REPOSITORY / folder, folder, symlinks=True, ignore=shutil.ignore_patterns("models"))
+        shutil.copytree(REPOSITORY / folder, folder, ignore=shutil.ignore_patterns("models"))
 
     def run(text="", recipe="demo", data="configs/phantoms.yaml"):
         Path("params.yaml").write_text(f"recipe: {recipe}\ndata: {data}\n{text}")

@@ -154,12 +154,13 @@ validate:
     split_file: "@split_file"
     fold: "@fold"
     part: validation
+  inferer: "@train::inferer"
   evaluator:
     _target_: lungfusion.training.build_validator
     patients: "@validate::patients"
     views: "@views"
     network: "@trained_module"
-    inferer: "@train::inferer"
+    inferer: "@validate::inferer"
     batch_size: "@batch_size"
     max_negatives: "@val_negatives"
 

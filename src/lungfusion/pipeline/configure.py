@@ -7,8 +7,8 @@ from lungfusion.errors import InputError
 from lungfusion.files import hash_file, hash_values, read_yaml, write_json
 from lungfusion.imports import hash_code, names_in
 from lungfusion.locations import MODELS
-from lungfusion.pipeline.layout import bundle_folder, stage_file
-from lungfusion.pipeline.links import watch
+from lungfusion.pipeline.layout import OUTPUTS, bundle_folder, stage_file
+from lungfusion.pipeline.links import link_to
 from lungfusion.pipeline.settings import Recipe, resolve, scoring_settings, train_overrides
 
 
@@ -16,7 +16,8 @@ def configure(params_file: Path) -> None:
     recipe = resolve(params_file)
     _write("prepare", "", {"sources": [source.model_dump() for source in recipe.sources]})
     _write("split", "", recipe.split.model_dump())
-    watch([path for model in MODELS for path in _configure_model(model, recipe)])
+    parents = {f"{model}-{path.name}": path for model in MODELS for path in _configure_model(model, recipe)}
+    link_to(parents, OUTPUTS / "initial_weights")
 
 
 def _configure_model(model: str, recipe: Recipe) -> list[Path]:

@@ -1,13 +1,12 @@
 """DVC follows a link to a file, and passes over a link to a folder."""
 
 import os
-from collections.abc import Iterable
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from lungfusion.errors import InputError
-from lungfusion.files import hash_values
-
-WATCHED = Path("configs/watched")
+from lungfusion.files import write_json
 
 
 def refuse_linked_folders(data: Path) -> None:
@@ -16,10 +15,9 @@ def refuse_linked_folders(data: Path) -> None:
             raise InputError(f"{links[0]}: DVC does not see changes behind a linked folder; move or mount it there")
 
 
-def watch(files: Iterable[Path]) -> None:
-    """Link to these files from a folder that `configure` depends on, since dvc.yaml cannot know their names."""
-    WATCHED.mkdir(exist_ok=True)
-    for link in filter(Path.is_symlink, list(WATCHED.iterdir())):
-        link.unlink()
-    for path in set(files):
-        (WATCHED / hash_values(path)[:16]).symlink_to(path if path.is_absolute() else Path("../..", path))
+def link_to(files: Mapping[str, Path], folder: Path) -> None:
+    """Fill `folder` with links by these names. As a stage's output, it changes whenever one of the files does."""
+    shutil.rmtree(folder, ignore_errors=True)
+    write_json(folder / "links.json", {name: str(path) for name, path in files.items()})
+    for name, path in files.items():
+        (folder / name).symlink_to(path if path.is_absolute() else Path(*[".."] * len(folder.parts), path))
