@@ -115,7 +115,7 @@ class ScoredBatches(_Batches):
 
 
 def batch_loader(dataset: Dataset[Batch], device: torch.device) -> DataLoader[Batch]:
-    """On a GPU, workers cut the crops ahead of it. On a CPU they would only take cores from the network."""
+    """On a GPU, workers crop the scans ahead of it. On a CPU they would only take cores from the network."""
     gpus = torch.cuda.device_count() if device.type == "cuda" else 0
     workers = min(14, usable_cores() // gpus - 1) if gpus else 0
     return DataLoader(dataset, batch_size=None, num_workers=max(workers, 0), pin_memory=gpus > 0)

@@ -15,14 +15,14 @@ from lungfusion.transforms.batch import Batch
 
 
 def random_turns(random: np.random.RandomState, count: int, tilt_degrees: float) -> Array:
-    """Any turn about z, any mirror and a small tilt. CT is blurred along z, so z stays near z."""
+    """Any turn about z, any flip and a small tilt. CT is blurred along z, so z stays near z."""
     angles = random.uniform(-1, 1, (count, 3)) * [180, tilt_degrees, tilt_degrees]
     return Rotation.from_euler("zyx", angles, degrees=True).as_matrix() * random.choice([-1, 1], (count, 1, 3))
 
 
 @dataclass(eq=False)
 class RandMoveGridd(Randomizable, Transform):
-    """Turn, mirror, scale and shift the grid.
+    """Turn, flip, scale and shift the grid.
 
     A point that is exactly centred on a nodule also moves by up to `off_centre` of the radius, as a
     detector's would.
