@@ -7,7 +7,7 @@ stages:
   configure:
     desc: >-
       Check params.yaml. For each later stage, write one file with its settings and with hashes of the code that it
-      imports and of its starting weights. A stage reruns when its file changes.
+      imports. A stage reruns when its file changes.
     cmd: ${run} configure
     params:
       - params.yaml:
@@ -18,9 +18,17 @@ stages:
       - bundles/mfmpf/configs
     outs:
       - outputs/settings
-      # Links to each model's initial_weights, so that DVC sees their contents change.
-      - outputs/initial_weights:
-          cache: false
+      - outputs/linked.json:
+          cache: false  # so that DVC's run cache, which would not restore the links, passes over this stage
+
+  hash_weights:
+    desc: Hash each model's initial_weights, to which configure has linked, so that new contents retrain.
+    cmd: ${run} hash-weights
+    deps:
+      - configs/initial_weights
+      - outputs/linked.json
+    outs:
+      - outputs/initial_weights
 
   prepare:
     cmd: ${run} prepare "${data}"
@@ -46,6 +54,7 @@ stages:
         - outputs/store
         - outputs/split.json
         - outputs/settings/${item}/train.json
+        - outputs/initial_weights/${item}.json
       outs:
         - outputs/${item}/training
 

@@ -58,8 +58,8 @@ def edit(path, old="", new="# edited\n"):
 
 
 def stale_stages():
-    """The stages that DVC finds out of date once `configure` has run. Those downstream follow if an output changes."""
-    run("dvc", "repro", "configure")
+    """The stages that DVC finds out of date once the settings and hashes are written. Those downstream follow if an output changes."""
+    run("dvc", "repro", "hash_weights")
     return set(json.loads(run("dvc", "status", "--json")))
 
 
@@ -87,7 +87,7 @@ def test_an_edit_makes_exactly_the_stages_that_use_it_stale(project, path, stale
 def test_a_new_import_is_followed(project):
     Path("src/ours.py").write_text("RATE = 1\n")
     edit("src/lungfusion/evaluation/plots.py", "import pandas", "import ours\nimport pandas")
-    run("dvc", "repro", "configure")
+    run("dvc", "repro", "hash_weights")
     run("dvc", "commit", "--force")
     edit("src/ours.py")
     assert stale_stages() == both("evaluate")

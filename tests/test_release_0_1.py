@@ -61,7 +61,7 @@ def test_a_project_with_its_store_split_and_registry(release, phantom, cli, monk
     released(release, "init", "project")
     monkeypatch.chdir("project")
     Path("configs/phantoms.yaml").write_text("patients: 8\nseed: 1\n")
-    set_params(Path(), sources=[{"kind": "phantoms", "found_per_scan": 60}], msh_cnn=LEARNS)
+    set_params(Path(), msh_cnn=LEARNS)
     run("dvc", "repro", "package@msh_cnn")
     released(release, "register")
     released(release, "promote", "msh_cnn", "--policy", "demo")

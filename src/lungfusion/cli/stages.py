@@ -19,6 +19,14 @@ def configure(params: Annotated[Path, typer.Argument()] = Path("params.yaml")) -
 
 
 @app.command()
+def hash_weights() -> None:
+    """Hash each model's initial weights."""
+    from lungfusion.pipeline.hash_weights import hash_weights
+
+    hash_weights()
+
+
+@app.command()
 def prepare(data: Path, workers: Workers = None, ray_address: RayAddress = None) -> None:
     """Reduce the raw data to the store."""
     from lungfusion.pipeline.prepare import prepare

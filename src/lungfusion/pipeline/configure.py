@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from lungfusion.errors import InputError
-from lungfusion.files import hash_file, hash_values, read_yaml, write_json
+from lungfusion.files import hash_values, read_yaml, write_json
 from lungfusion.imports import hash_code, names_in
 from lungfusion.locations import MODELS
-from lungfusion.pipeline.layout import OUTPUTS, bundle_folder, stage_file
+from lungfusion.pipeline.layout import LINKED, WEIGHT_LINKS, bundle_folder, stage_file
 from lungfusion.pipeline.links import link_to
 from lungfusion.pipeline.settings import Recipe, resolve, scoring_settings, train_overrides
 
@@ -16,16 +16,16 @@ def configure(params_file: Path) -> None:
     recipe = resolve(params_file)
     _write("prepare", "", {"sources": [source.model_dump() for source in recipe.sources]})
     _write("split", "", recipe.split.model_dump())
-    parents = {f"{model}-{path.name}": path for model in MODELS for path in _configure_model(model, recipe)}
-    link_to(parents, OUTPUTS / "initial_weights")
+    parents = {model: _configure_model(model, recipe) for model in MODELS}
+    link_to({f"{model}-{path.name}": path for model in parents for path in parents[model]}, WEIGHT_LINKS)
+    write_json(LINKED, {model: list(map(str, paths)) for model, paths in parents.items()})
 
 
 def _configure_model(model: str, recipe: Recipe) -> list[Path]:
     """Returns the files of its starting weights."""
     overrides, config = train_overrides(recipe, model), read_yaml(bundle_folder(model) / "configs" / "train.yaml")
     parent = _parent_files(model, (config | overrides)["initial_weights"])
-    hashes = {"config": hash_values(config), "initial_weights": [hash_file(path) for path in parent]}
-    _write("train", model, overrides, names_in([config, overrides]), **hashes)
+    _write("train", model, overrides, names_in([config, overrides]), config=hash_values(config))
 
     network, evaluation = names_in(config["network_def"]), recipe.evaluation
     calibration = {"scoring": scoring_settings(recipe, model), **evaluation.model_dump(exclude={"protocol"})}

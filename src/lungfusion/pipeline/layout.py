@@ -9,6 +9,8 @@ from lungfusion.files import read_json
 OUTPUTS = Path("outputs")
 STORE = OUTPUTS / "store"
 SPLIT = OUTPUTS / "split.json"
+WEIGHT_LINKS = Path("configs/initial_weights")
+LINKED = OUTPUTS / "linked.json"
 
 
 def stage_file(stage: str, model: str = "") -> Path:

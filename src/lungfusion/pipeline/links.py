@@ -1,12 +1,10 @@
 """DVC follows a link to a file, and passes over a link to a folder."""
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from lungfusion.errors import InputError
-from lungfusion.files import write_json
 
 
 def refuse_linked_folders(data: Path) -> None:
@@ -16,8 +14,8 @@ def refuse_linked_folders(data: Path) -> None:
 
 
 def link_to(files: Mapping[str, Path], folder: Path) -> None:
-    """Fill `folder` with links by these names. As a stage's output, it changes whenever one of the files does."""
-    shutil.rmtree(folder, ignore_errors=True)
-    write_json(folder / "links.json", {name: str(path) for name, path in files.items()})
+    """Fill `folder` with links by these names. As a stage's dependency, it changes whenever one of the files does."""
+    for link in filter(Path.is_symlink, list(folder.iterdir())):
+        link.unlink()
     for name, path in files.items():
         (folder / name).symlink_to(path if path.is_absolute() else Path(*[".."] * len(folder.parts), path))

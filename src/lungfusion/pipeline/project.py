@@ -25,7 +25,7 @@ def init_project(folder: Path) -> bool:
         for name in FILES:
             shutil.copyfile(shipped_root() / name, project / name)
         for name in FOLDERS:
-            shutil.copytree(shipped_root() / name, project / name)
+            shutil.copytree(shipped_root() / name, project / name, ignore=_links)
         copy_code(project / "src")
         for arguments in (["init", "--quiet"], ["add", "--all"]):
             subprocess.run(["git", *arguments], cwd=project, check=True, capture_output=True)
@@ -48,5 +48,12 @@ def upgrade_project(project: Path) -> None:
     for bundle in (shipped_root() / "bundles").iterdir():
         with atomic(project / "bundles" / bundle.name) as copy:
             shutil.copytree(bundle, copy)
-    for name in ("recipes", "bundle"):
-        shutil.copytree(shipped_root() / "configs" / name, project / "configs" / name, dirs_exist_ok=True)
+    for name in ("recipes", "bundle", "initial_weights"):
+        shutil.copytree(
+            shipped_root() / "configs" / name, project / "configs" / name, ignore=_links, dirs_exist_ok=True
+        )
+
+
+def _links(folder: str, names: list[str]) -> list[str]:
+    """A checkout's links to initial weights are that checkout's own."""
+    return [name for name in names if Path(folder, name).is_symlink()]
