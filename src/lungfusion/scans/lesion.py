@@ -1,0 +1,62 @@
+"""A lesion's voxels, and the words for its type and size."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, get_args
+
+import numpy as np
+
+from lungfusion.scans.scan import Array, Volume
+
+LesionType = Literal["solid", "part_solid", "ground_glass", "calcified"]
+LESION_TYPES: tuple[LesionType, ...] = get_args(LesionType)
+MASS_MM = 30.0  # a larger lesion is a mass, and no longer a nodule
+
+
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    """A reference outline: a boolean mask on its scan's grid, cropped to the lesion."""
+
+    mask: Volume
+    type: LesionType | None = None
+
+    @cached_property
+    def points(self) -> Array:
+        """The x, y, z of each of its voxels."""
+        return self.mask.voxel_to_world(np.argwhere(self.mask.values)[:, ::-1])
+
+    @property
+    def centre(self) -> Array:
+        return centroid(self.mask)
+
+    @property
+    def diameter_mm(self) -> float:
+        return ball_diameter(volume_of(self.mask))
+
+
+def volume_of(shares: Volume) -> float:
+    """Cubic millimetres, where each voxel holds the share of it that counts."""
+    return float(shares.values.sum(dtype=float) * abs(np.linalg.det(shares.affine[:3, :3])))
+
+
+def ball_diameter(volume_mm3: float) -> float:
+    """That of a ball of the same volume, as in LUNA16."""
+    return float(np.cbrt(6 * volume_mm3 / np.pi))
+
+
+def centroid(shares: Volume) -> Array:
+    profiles = [shares.values.sum(axis=others, dtype=float) for others in ((0, 1), (0, 2), (1, 2))]
+    return shares.voxel_to_world([np.average(np.arange(len(profile)), weights=profile) for profile in profiles])
+
+
+def cropped(mask: Volume) -> Volume:
+    """The smallest crop that holds every non-zero voxel. There must be one."""
+    used = [np.flatnonzero(mask.values.any(axis=others)) for others in ((0, 1), (0, 2), (1, 2))]
+    return mask.crop([axis[0] for axis in used], [axis[-1] + 1 for axis in used])
+
+
+def padded(volume: Volume, voxels: int) -> Volume:
+    """With this many zeros on every side."""
+    affine = volume.affine.copy()
+    affine[:3, 3] = volume.voxel_to_world(np.full(3, -voxels))
+    return replace(volume, values=np.pad(volume.values, voxels), affine=affine)
