@@ -8,7 +8,7 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.distance import cdist
 
 from lungfusion.scans.lesion import LesionType, ball_diameter, centroid, cropped, volume_of
-from lungfusion.scans.resampling import resample
+from lungfusion.scans.resampling import covering, resample
 from lungfusion.scans.scan import Array, Scan, Volume
 
 CHORDS = 65  # across the long axis, of which the longest is the short axis
@@ -54,8 +54,7 @@ class Outline:
 def measure_outline(scan: Scan, shares: Volume, type: LesionType = "solid", confidence: float = 1.0) -> Outline:
     """`shares` lies on any grid, and says how much of each voxel is lesion, from 0 to 1. Some must be."""
     shares = cropped(shares)
-    low, high = shares.bounds()
-    region = scan.around((low + high) / 2, (high - low) / 2 + shares.spacing.max())
+    region = covering(scan, shares, shares.spacing.max() / 2)
     native = resample(shares, region)
     centre = centroid(shares)
     if not native.values.any():  # it lies beside the scan, or between the centres of its voxels

@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from lungfusion.scans.scan import Array, Grid, Scan, Volume
+from lungfusion.scans.lesion import cropped
+from lungfusion.scans.resampling import covering, moved, resample
+from lungfusion.scans.scan import Array, Scan, Volume
 
 RIM_MM = 1.5
 FULL_WEIGHT = 128  # half the inside value, so that interpolation does not thin the outermost slices
@@ -33,34 +35,11 @@ def insert(
     added, so the host's vessels and chest wall stay and the nodule attaches to them. A `fade`
     below 1 thins a solid nodule towards ground glass.
     """
-    covered = ndimage.find_objects(np.minimum(weights.values, 1))[0][::-1]
-    weights = weights.crop([axis.start for axis in covered], [axis.stop for axis in covered])
-    low, high = weights.bounds()
-    reach = np.maximum(high - centre, centre - low) + weights.spacing
+    to_host = np.linalg.inv(to_donor)
+    weights = moved(cropped(weights), centre, at, to_host)
     host = replace(host, hu=host.hu.copy())
-    target = host.around(at, np.abs(np.linalg.inv(to_donor)) @ reach)
-
-    def resampled(source: Grid, mode: str) -> Array:
-        moved = np.eye(4)
-        moved[:3] = np.column_stack([to_donor, centre - to_donor @ at])
-        to_source = np.linalg.inv(source.affine) @ moved @ target.affine
-        # Several readings through each host slice, so that thin-slice donors get its partial volume.
-        count = int(np.clip(np.ceil(np.linalg.norm(to_source[:3, 2]) - 0.25), 1, 3))
-        readings = [
-            ndimage.affine_transform(
-                source.voxels,
-                to_source[2::-1, 2::-1],
-                (to_source[:3, 3] + depth * to_source[:3, 2])[::-1],
-                target.hu.shape,
-                output=np.float32,
-                order=1,
-                mode=mode,
-            )
-            for depth in (np.arange(count) + 0.5) / count - 0.5
-        ]
-        return np.mean(readings, axis=0)
-
-    cover = np.minimum(resampled(weights, "grid-constant") / FULL_WEIGHT, 1)
-    added = cover * np.maximum(resampled(donor, "nearest") - target.hu, 0)
-    target.hu[...] += np.rint(fade * added).astype(np.int16)
+    target = covering(host, weights, weights.spacing.max() / 2)
+    cover = np.minimum(resample(weights, target).values / FULL_WEIGHT, 1)
+    tissue = resample(moved(Volume(donor.hu, donor.affine), centre, at, to_host), target, extend=True).values
+    target.hu[...] += np.rint(fade * cover * np.maximum(tissue - target.hu, 0)).astype(np.int16)
     return host

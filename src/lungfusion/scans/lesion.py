@@ -10,6 +10,7 @@ from lungfusion.scans.scan import Array, Volume
 
 LesionType = Literal["solid", "part_solid", "ground_glass", "calcified"]
 LESION_TYPES: tuple[LesionType, ...] = get_args(LesionType)
+SUBSOLID: tuple[LesionType, ...] = ("part_solid", "ground_glass")
 MASS_MM = 30.0  # a larger lesion is a mass, and no longer a nodule
 
 
@@ -25,11 +26,11 @@ class Lesion:
         """The x, y, z of each of its voxels."""
         return self.mask.voxel_to_world(np.argwhere(self.mask.values)[:, ::-1])
 
-    @property
+    @cached_property
     def centre(self) -> Array:
         return centroid(self.mask)
 
-    @property
+    @cached_property
     def diameter_mm(self) -> float:
         return ball_diameter(volume_of(self.mask))
 
@@ -53,6 +54,20 @@ def cropped(mask: Volume) -> Volume:
     """The smallest crop that holds every non-zero voxel. There must be one."""
     used = [np.flatnonzero(mask.values.any(axis=others)) for others in ((0, 1), (0, 2), (1, 2))]
     return mask.crop([axis[0] for axis in used], [axis[-1] + 1 for axis in used])
+
+
+def shared_voxels(first: Volume, second: Volume) -> int:
+    """How many voxels two masks have in common. Both are crops of one grid."""
+    offset = np.rint(first.world_to_voxel(second.affine[:3, 3])).astype(int)
+    start, stop = np.maximum(offset, 0), np.minimum(offset + second.size, first.size)
+    if (start >= stop).any():
+        return 0
+    return int((first.crop(start, stop).values & second.crop(start - offset, stop - offset).values).sum())
+
+
+def overlap(first: Volume, second: Volume) -> float:
+    """The share of the smaller mask that lies in the larger."""
+    return shared_voxels(first, second) / int(min(first.values.sum(), second.values.sum()))
 
 
 def padded(volume: Volume, voxels: int) -> Volume:

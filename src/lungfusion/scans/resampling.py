@@ -1,14 +1,18 @@
 """Read a volume on another grid, which may be turned, finer or coarser."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
 from lungfusion.scans.scan import Array, Grid, Volume
+
+AnyGrid = TypeVar("AnyGrid", bound=Grid)
 
 
 def grid_at(centre: Array, steps: Array, size: Sequence[int]) -> Volume:
@@ -18,19 +22,40 @@ def grid_at(centre: Array, steps: Array, size: Sequence[int]) -> Volume:
     return Volume(np.broadcast_to(np.float32(0), tuple(size)[::-1]), affine)
 
 
-def resample(source: Grid, target: Grid, *, extend: bool = False, warp_mm: Tensor | None = None) -> Volume:
-    """The mean of `source` over each voxel of `target`, as floats.
+def moved(volume: Volume, start: Array, end: Array, matrix: Array) -> Volume:
+    """The same voxels with the point `start` at `end`, and the offsets from it multiplied by `matrix`."""
+    motion = np.eye(4)
+    motion[:3] = np.column_stack([matrix, end - matrix @ start])
+    return Volume(volume.values, motion @ volume.affine)
+
+
+def along(grid: Grid, direction: ArrayLike, start: float) -> Array:
+    """Each voxel's position times `direction`, less `start`."""
+    *steps, first = (np.asarray(direction) @ grid.affine[:3]).astype(np.float32)
+    i, j, k = (np.arange(count, dtype=np.float32) * step for count, step in zip(grid.size, steps, strict=True))
+    return (k + first - np.float32(start))[:, None, None] + (j[:, None] + i)
+
+
+def covering(grid: AnyGrid, other: Grid, margin_mm: float = 0.0) -> AnyGrid:
+    """The crop of `grid` that holds all of `other`'s voxels."""
+    low, high = other.bounds()
+    return grid.around((low + high) / 2, (high - low) / 2 + other.spacing.max() / 2 + margin_mm)
+
+
+def resample(
+    source: Grid, target: Grid, *, extend: bool = False, average: bool = True, warp_mm: Tensor | None = None
+) -> Volume:
+    """The mean of `source` over each voxel of `target`, as floats; without `average`, its value at their centres.
 
     Beyond the source there are zeros, or with `extend` its outermost voxels. `warp_mm`, of shape
     (k, j, i, 3), moves the place at which each voxel is read.
     """
-    low, high = target.bounds()
-    margin = target.spacing.max() / 2 + (0 if warp_mm is None else float(warp_mm.abs().max()))
-    source = source.around((low + high) / 2, (high - low) / 2 + margin)
+    if average or source.voxels.dtype != np.float32:
+        source = covering(source, target, 0 if warp_mm is None else float(warp_mm.abs().max()))
     to_source = np.linalg.inv(source.affine) @ target.affine
-    values = source.voxels.astype(np.float32)
+    values = np.require(source.voxels, np.float32, "W")
     widths = np.maximum(np.rint(np.linalg.norm(to_source[:3, :3], axis=1) - 0.1), 1).astype(int)
-    if widths.max() > 1:
+    if average and widths.max() > 1:
         if not extend:  # the filter spreads the outermost voxels beyond the edge
             values = np.pad(values, [(width // 2, width // 2) for width in widths[::-1]])
             to_source[:3, 3] += widths // 2
