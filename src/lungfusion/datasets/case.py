@@ -1,6 +1,6 @@
 """What every data set is reduced to, one volume at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Literal
 
 import pandas as pd
 
+from lungfusion.scans.lesion import Lesion
 from lungfusion.scans.scan import Scan, Volume
 from lungfusion.tables import XYZ, read_table
 
@@ -32,6 +33,8 @@ class Case:
     weights: Volume | None = None
     non_nodules: pd.DataFrame = field(default_factory=no_findings)
     """Known negatives, trained on beside the finder's."""
+    lesions: Sequence[Lesion] = ()
+    """The outlines that are known, of nodules and of masses."""
 
 
 Job = Callable[[], Iterable[Case]]

@@ -1,6 +1,7 @@
 """Merge LIDC readers' marks into objects (MFMPF section 4.1.2)."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ POINT_RADIUS_MM = 2.5  # two marks without outlines are one object within twice 
 
 
 def merge_readers(marks: Sequence[Mark], origin: Array, steps: Array, slice_step: float) -> pd.DataFrame:
-    """One row an object: `kind`, centre, `diameter_mm` (-1 without an outline), `agreement` and `disputed`.
+    """One row an object: `kind`, centre, `diameter_mm` (-1 without an outline), `agreement`, `disputed`, `marks`.
 
     `origin` is the first pixel's position and `steps` the (3, 2) millimetres to the next column and
     row. An object is disputed when one reader calls it a nodule and another a non-nodule.
@@ -29,7 +30,10 @@ def merge_readers(marks: Sequence[Mark], origin: Array, steps: Array, slice_step
         reader=[mark.reader for mark in marks],
     )
     means = {column: (column, "mean") for column in (*XYZ, "diameter_mm")}
-    objects = table.groupby(_clusters(table)).agg(kind=("kind", "first"), **means, agreement=("reader", "nunique"))
+    clusters = _clusters(table)
+    objects = table.groupby(clusters).agg(kind=("kind", "first"), **means, agreement=("reader", "nunique"))
+    members = {cluster: list(compress(marks, clusters == cluster)) for cluster in objects.index}
+    objects["marks"] = pd.Series(members, dtype=object)
     nodule, other = (objects.kind == "nodule").to_numpy(), (objects.kind == "non_nodule").to_numpy()
     opposed = (_closeness(objects) < 1) & (np.outer(nodule, other) | np.outer(other, nodule))
     return objects.assign(disputed=opposed.any(axis=1)).reset_index(drop=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from lungfusion.datasets.case import FINDING, Case, Job, by_series, luna16_series, no_findings
+from lungfusion.datasets.mask_files import read_lesions
 from lungfusion.datasets.settings import Source
 from lungfusion.errors import InputError
 from lungfusion.scans.dicom import find_series
@@ -17,6 +18,7 @@ from lungfusion.scans.scan import require_inside
 from lungfusion.scans.volume_files import volume_name
 from lungfusion.tables import POINT, XYZ, read_table
 
+MASKS_FOLDER = "masks"
 CLASS_SYNONYMS = ("label", "target", "nodule", "is_nodule")
 UNSIZED_NODULE_MM = 10.0  # as LUNA16 scores a finding without a diameter
 
@@ -48,7 +50,10 @@ def luna16_jobs(folder: Path, source: Source) -> list[Job]:
 
 
 def points_jobs(folder: Path, source: Source) -> list[Job]:
-    """`labels.csv` beside scans of any format. Its rows are nodules unless their `class` is 0."""
+    """`labels.csv` beside scans of any format. Its rows are nodules unless their `class` is 0.
+
+    A scan's outlines, if it has any, are the volume in `masks/` that bears its seriesuid.
+    """
     labels_file = folder / "labels.csv"
     labels = read_table(labels_file, POINT, optional=["class", "diameter_mm", "patient_id", *CLASS_SYNONYMS])
     if "class" not in labels and ("diameter_mm" not in labels or labels.columns.isin(CLASS_SYNONYMS).any()):
@@ -61,6 +66,9 @@ def points_jobs(folder: Path, source: Source) -> list[Job]:
             f"{labels_file}: row {unknown.idxmax()} names no scan in {folder}; seriesuid is the DICOM "
             "SeriesInstanceUID, or the file's name without its extensions"
         )
+    masks = {name: path for path in visible_files(folder / MASKS_FOLDER) if (name := volume_name(path))}
+    if strays := sorted(masks.keys() - places.keys()):
+        raise InputError(f"{masks[strays[0]]}: names no scan in {folder}; name a mask after its scan's seriesuid")
     rows_of, excluded = by_series(labels), by_series(_read_excluded(folder / "excluded.csv"))
     patients = _read_patients(folder / "patients.csv", labels)
     supplied = None
@@ -69,7 +77,7 @@ def points_jobs(folder: Path, source: Source) -> list[Job]:
     jobs: list[Job] = []
     for uid, path in places.items():
         tables = (rows_of(uid), excluded(uid), supplied(uid) if supplied else None)
-        jobs.append(partial(_read, path, uid, patients.get(uid), str(labels_file), *tables))
+        jobs.append(partial(_read, path, uid, patients.get(uid), str(labels_file), *tables, masks.get(uid)))
     return jobs
 
 
@@ -86,7 +94,7 @@ def _read_patients(path: Path, labels: pd.DataFrame) -> dict[str, str]:
 
 
 def _locate_series(folder: Path) -> dict[str, Path]:
-    files = visible_files(folder)
+    files = [path for path in visible_files(folder) if not path.is_relative_to(folder / MASKS_FOLDER)]
     containers = [path for path in files if is_zip(path)]
     others = [path for path in files if not volume_name(path) and path.suffix.lower() not in (".zip", ".csv")]
     found = [(volume_name(path) or "", path) for path in files if volume_name(path)]
@@ -116,6 +124,7 @@ def _read(
     labels: pd.DataFrame,
     excluded: pd.DataFrame,
     candidates: pd.DataFrame | None,
+    mask: Path | None = None,
 ) -> Iterator[Case]:
     with open_scans(path) as readers:
         scan = readers[seriesuid]()
@@ -124,4 +133,5 @@ def _read(
             require_inside(scan, table[XYZ].to_numpy(), table.index, tables_name)
     is_nodule = labels["class"] == 1
     patient_id = patient_id or scan.patient_id or seriesuid
-    yield Case(scan, patient_id, "scan", labels[is_nodule], excluded, candidates, non_nodules=labels[~is_nodule])
+    nodules, others, lesions = labels[is_nodule], labels[~is_nodule], read_lesions(mask, scan) if mask else []
+    yield Case(scan, patient_id, "scan", nodules, excluded, candidates, non_nodules=others, lesions=lesions)

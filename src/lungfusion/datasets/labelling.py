@@ -1,19 +1,20 @@
 """Turn a case into the rows that the store keeps for it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import ndimage
 
 from lungfusion.candidates.finder import find_candidates
 from lungfusion.candidates.lungs import Lungs, find_lungs
-from lungfusion.candidates.matching import hits
+from lungfusion.candidates.matching import DOUBTFUL_RIM_MM, clearly_labelled, hits
 from lungfusion.datasets.case import FINDING, Case
 from lungfusion.datasets.settings import Source
+from lungfusion.scans.lesion import LESION_TYPES, MASS_MM
 from lungfusion.scans.scan import Array, Scan
 from lungfusion.tables import XYZ
 
-DOUBTFUL_RIM_MM = 2.0
-TRAINED_HITS_PER_NODULE = 2
 SITES_PER_SCAN = 1500
 WALL_SITE_SHARE = 0.2
 COLUMNS = {
@@ -21,10 +22,13 @@ COLUMNS = {
     "excluded": dict.fromkeys(FINDING, "f8"),
     "candidates": dict.fromkeys(FINDING, "f8") | {"class": "i1", "scored": "?", "trained": "?", "centred": "?"},
     "sites": dict.fromkeys(XYZ, "f8"),
+    "lesions": dict.fromkeys(FINDING, "f8") | {"type": "i1"} | dict.fromkeys(["number", "i", "j", "k"], "i4"),
 }
 
 
 def case_tables(case: Case, source: Source) -> dict[str, pd.DataFrame]:
+    if case.kind == "scan":
+        case = replace(case, excluded=_with_unlisted(case, source))
     centres = case.nodules[FINDING].assign(**{"class": 1, "trained": True, "centred": True})
     sites = np.empty((0, 3))
     if case.kind != "scan":
@@ -44,19 +48,45 @@ def case_tables(case: Case, source: Source) -> dict[str, pd.DataFrame]:
         "excluded": case.excluded,
         "candidates": candidates,
         "sites": pd.DataFrame(sites, columns=XYZ),
+        "lesions": _lesion_rows(case),
     }
     return {name: tables[name][list(columns)].astype(columns) for name, columns in COLUMNS.items()}
+
+
+def _with_unlisted(case: Case, source: Source) -> pd.DataFrame:
+    """The excluded findings, and a ball around each mass and each other lesion that is not among the nodules.
+
+    No part of these may be taught as a negative or counted as a false positive.
+    """
+    balls = [[*each.centre, each.diameter_mm] for each in source.unmarked if each.patient_id == case.patient_id]
+    for lesion in case.lesions:
+        if lesion.diameter_mm > MASS_MM or not hits(lesion.centre, case.nodules).any():
+            reach = np.linalg.norm(lesion.points - lesion.centre, axis=1).max() + DOUBTFUL_RIM_MM
+            balls.append([*lesion.centre, 2 * reach])
+    return pd.DataFrame([*case.excluded[FINDING].to_numpy(float), *balls], columns=FINDING, dtype=float)
+
+
+def _lesion_rows(case: Case) -> pd.DataFrame:
+    """`type` is a place in `LESION_TYPES` or -1, and `i`, `j`, `k` is the scan's voxel at which the mask starts."""
+    rows = [
+        [
+            *lesion.centre,
+            lesion.diameter_mm,
+            LESION_TYPES.index(lesion.type) if lesion.type else -1,
+            number,
+            *np.rint(case.scan.world_to_voxel(lesion.mask.affine[:3, 3])),
+        ]
+        for number, lesion in enumerate(case.lesions)
+    ]
+    return pd.DataFrame(rows, columns=list(COLUMNS["lesions"]))
 
 
 def _found(case: Case, lungs: Lungs, source: Source) -> pd.DataFrame:
     found = find_candidates(case.scan, lungs, source.found_per_scan + source.extra_per_scan)
     points = found[XYZ].to_numpy()
-    on_nodule = hits(points, case.nodules)
-    # A large nodule draws dozens of small blobs on its rim, which would crowd out the other nodules.
-    leading = (on_nodule & (on_nodule.cumsum(axis=0) <= TRAINED_HITS_PER_NODULE)).any(axis=1)
-    doubtful = hits(points, case.nodules, DOUBTFUL_RIM_MM).any(axis=1) | hits(points, case.excluded).any(axis=1)
+    on_nodule, trained = hits(points, case.nodules), clearly_labelled(points, case.nodules, case.excluded)
     scored = found.index < source.found_per_scan
-    return found.assign(**{"class": on_nodule.any(axis=1)}, scored=scored, trained=leading | ~doubtful, centred=False)
+    return found.assign(**{"class": on_nodule.any(axis=1)}, scored=scored, trained=trained, centred=False)
 
 
 def lung_sites(scan: Scan, lungs: Lungs, count: int, rng: np.random.Generator) -> Array:

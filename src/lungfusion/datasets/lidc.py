@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lungfusion.datasets.case import Case, Job
 from lungfusion.datasets.consensus import merge_readers
+from lungfusion.datasets.lidc_lesions import consensus_lesion
 from lungfusion.datasets.lidc_xml import index_readings, read_marks
 from lungfusion.datasets.settings import Source
 from lungfusion.errors import InputError
@@ -47,4 +48,8 @@ def _case(scan: Scan, reading: Path, source: Source) -> Case:
         objects = objects[~is_other]  # here a mark on a non-nodule is a false positive
     nodules = objects[is_nodule[objects.index]]
     require_inside(scan, nodules[XYZ].to_numpy(float), nodules.index, str(reading))
-    return Case(scan, scan.patient_id or scan.seriesuid, "scan", nodules, objects.drop(nodules.index), candidates)
+    lesions = [
+        lesion for marks in nodules.marks if (lesion := consensus_lesion(marks, scan, first.position, first.steps))
+    ]
+    excluded = objects.drop(nodules.index)
+    return Case(scan, scan.patient_id or scan.seriesuid, "scan", nodules, excluded, candidates, lesions=lesions)

@@ -15,6 +15,15 @@ MAX_XML_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
+class Contour:
+    """Columns and rows around a nodule on one slice, or around a hole in it."""
+
+    z: float
+    included: bool
+    pixels: tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
 class Mark:
     """One reader's mark, in pixel columns and rows and in millimetres of z."""
 
@@ -24,6 +33,10 @@ class Mark:
     row: float
     z: float
     voxels: float = 0.0
+    contours: tuple[Contour, ...] = ()
+    texture: int = 0
+    calcification: int = 0
+    """Ratings on LIDC's scales, or 0 where the reader gave none."""
 
 
 def index_readings(files: Iterable[Path]) -> dict[str, Path]:
@@ -63,15 +76,14 @@ def _parse(path: Path, *, header_only: bool = False) -> ElementTree.Element:
 
 
 def _session_marks(session: ElementTree.Element) -> tuple[tuple, ...]:  # type: ignore[type-arg]
-    marks = [
-        _nodule(rois) for nodule in session.iterfind("{*}unblindedReadNodule") if (rois := nodule.findall("{*}roi"))
-    ]
+    marks = [_nodule(nodule) for nodule in session.iterfind("{*}unblindedReadNodule") if nodule.findall("{*}roi")]
     for mark in session.iterfind("{*}nonNodule"):
         marks.append(("non_nodule", *_points(mark, "locus").mean(axis=0), _number(mark, "imageZposition")))
     return tuple(marks)
 
 
-def _nodule(rois: list[ElementTree.Element]) -> tuple:  # type: ignore[type-arg]
+def _nodule(nodule: ElementTree.Element) -> tuple:  # type: ignore[type-arg]
+    rois = nodule.findall("{*}roi")
     outlines = [_points(roi, "edgeMap") for roi in rois]
     centres = np.array(
         [[*_centroid(outline), _number(roi, "imageZposition")] for outline, roi in zip(outlines, rois, strict=True)]
@@ -87,7 +99,13 @@ def _nodule(rois: list[ElementTree.Element]) -> tuple:  # type: ignore[type-arg]
     pixels = np.where(included, np.maximum(areas - rims + 1, 1), -(areas + rims + 1))
     if pixels.sum() <= 0:
         pixels = np.where(included | ~included.any(), np.abs(pixels), 0)
-    return ("nodule", *np.average(centres, axis=0, weights=pixels), pixels.sum())
+    contours = tuple(
+        Contour(z, bool(is_included), tuple(map(tuple, outline.tolist())))
+        for z, is_included, outline in zip(centres[:, 2], included, outlines, strict=True)
+    )
+    ratings = [(nodule.findtext(f".//{{*}}{tag}") or "").strip() for tag in ("texture", "calcification")]
+    centre = np.average(centres, axis=0, weights=pixels)
+    return ("nodule", *centre, pixels.sum(), contours, *(int(each) if each.isdecimal() else 0 for each in ratings))
 
 
 def _cross(outline: Array) -> Array:

@@ -13,8 +13,9 @@ from scipy import ndimage
 from lungfusion.datasets.case import FINDING, Case, Job
 from lungfusion.datasets.settings import PhantomSettings, Source
 from lungfusion.files import read_yaml
+from lungfusion.scans.lesion import MASS_MM, Lesion, cropped
 from lungfusion.scans.reader import read_scan
-from lungfusion.scans.scan import AIR_HU, Array, Scan
+from lungfusion.scans.scan import AIR_HU, Array, Scan, Volume
 from lungfusion.scans.volume_files import write_volume_file
 
 FIELD_MM = np.array([200.0, 150.0, 130.0])
@@ -22,45 +23,66 @@ LUNG_HU, TISSUE_HU, BONE_HU = -860, 40, 500
 TEXTURES = ("solid", "ground_glass", "wall_attached", "solid")
 FORMATS = (".mha", ".nii", ".nrrd")
 VESSEL_GENERATIONS = 5
+Placed = tuple[list[float | str], Lesion]
+"""A row of the phantom's table, and its outline."""
 
 
 def phantom_jobs(settings_file: Path, source: Source) -> list[Job]:
     settings = PhantomSettings(**read_yaml(settings_file))
-    return [partial(_through_a_file, settings.seed, index) for index in range(settings.patients)]
+    has_mass = np.diff(np.floor(np.arange(settings.patients + 1) * settings.masses + 1e-9)) > 0
+    return [partial(_through_a_file, settings.seed, index, bool(mass)) for index, mass in enumerate(has_mass)]
 
 
-def _through_a_file(seed: int, index: int) -> Iterator[Case]:
-    scan, nodules = make_phantom(seed, index)
+def _through_a_file(seed: int, index: int, mass: bool) -> Iterator[Case]:
+    scan, table, lesions = make_outlined_phantom(seed, index, mass=mass)
     with TemporaryDirectory() as folder:
         path = Path(folder, scan.seriesuid + FORMATS[index % len(FORMATS)])
         write_volume_file(path, scan)
-        yield Case(read_scan(path), scan.seriesuid, "scan", nodules)
+        upright = [replace(lesion, mask=lesion.mask.upright()) for lesion in lesions]
+        yield Case(read_scan(path), scan.seriesuid, "scan", table[table.texture != "mass"], lesions=upright)
 
 
-def make_phantom(seed: int, index: int = 0) -> tuple[Scan, pd.DataFrame]:
-    """A small chest on a random grid, and its nodules with their `texture`."""
+def make_phantom(seed: int, index: int = 0, *, mass: bool = False) -> tuple[Scan, pd.DataFrame]:
+    """A small chest on a random grid, and its nodules with their `texture`.
+
+    With `mass`, the left or right lung holds one of over 30 mm, in place of the nodules that lay there.
+    It is the last row, and its `texture` is "mass".
+    """
+    return make_outlined_phantom(seed, index, mass=mass)[:2]
+
+
+def make_outlined_phantom(seed: int, index: int = 0, *, mass: bool = False) -> tuple[Scan, pd.DataFrame, list[Lesion]]:
+    """`make_phantom`, and the outline of each row."""
     rng = np.random.default_rng([seed, index])
     chest = _empty_grid(rng)
     squeeze = rng.uniform(0.92, 1.0, 3)
     _paint_ellipsoid(chest, np.zeros(3), np.array([94, 68, 1000]) * squeeze, TISSUE_HU)
     _paint_ellipsoid(chest, np.array([0, 42, 0]) * squeeze, np.array([9, 9, 1000]), BONE_HU)
     nodules = []
+    mass_rng = np.random.default_rng([seed, index, 1])
+    mass_side, masses = mass_rng.choice([-1, 1]) if mass else 0, []
     for side in (-1, 1):
         centre, radii = np.array([side * 46, 0, 0]) * squeeze, np.array([36, 48, 58]) * squeeze
         _paint_ellipsoid(chest, centre, radii, LUNG_HU + rng.uniform(-30, 40), replace_denser=True)
         for _ in range(4):
             direction = _unit(np.array([side, 0, 0]) + rng.normal(0, 0.9, 3) * [0.2, 1, 1.3])
             _grow_vessel(chest, centre - [side * radii[0], 0, 0], direction, rng.uniform(2.4, 3.4), 0, rng)
-        nodules += _place_nodules(chest, centre, radii, rng)
+        if side == mass_side:
+            masses.append(_place_mass(chest, centre, radii, mass_rng))
+        nodules += _place_nodules(chest, centre, radii, [lesion for _, lesion in masses], rng)
 
     blurred = ndimage.gaussian_filter(chest.hu, rng.uniform(0.3, 0.7) / chest.spacing[::-1])
     hu = blurred + rng.standard_normal(blurred.shape, np.float32) * rng.uniform(10, 40)
     origin = rng.uniform(-150, 150, 3)
     affine = chest.affine.copy()
     affine[:3, 3] += origin
-    table = pd.DataFrame(nodules, columns=[*FINDING, "texture"])
+    rows, lesions = zip(*nodules, *masses, strict=True)
+    table = pd.DataFrame(rows, columns=[*FINDING, "texture"])
     table[FINDING[:3]] += origin
-    return replace(chest, hu=np.rint(hu).astype(np.int16), affine=affine, seriesuid=f"phantom-{seed}-{index}"), table
+    for lesion in lesions:
+        lesion.mask.affine[:3, 3] += origin
+    scan = replace(chest, hu=np.rint(hu).astype(np.int16), affine=affine, seriesuid=f"phantom-{seed}-{index}")
+    return scan, table, list(lesions)
 
 
 def _empty_grid(rng: np.random.Generator) -> Scan:
@@ -98,8 +120,13 @@ def _paint_ellipsoid(
     chest: Scan, centre: Array, radii: Array, hu: float, *, edge_mm: float = 1.2, replace_denser: bool = False
 ) -> None:
     region = chest.around(centre, radii + edge_mm)
+    _paint(region, _depth_in(region, centre, radii), hu, edge_mm=edge_mm, replace_denser=replace_denser)
+
+
+def _depth_in(region: Scan, centre: Array, radii: Array) -> Array:
+    """Roughly the millimetres by which each voxel lies within an ellipsoid."""
     scaled = np.sqrt(sum((offset / np.float32(r)) ** 2 for offset, r in zip(_xyz(region, centre), radii, strict=True)))
-    _paint(region, (1 - scaled) * float(radii.min()), hu, edge_mm=edge_mm, replace_denser=replace_denser)
+    return (1 - scaled) * float(radii.min())
 
 
 def _grow_vessel(
@@ -121,8 +148,27 @@ def _grow_vessel(
             _grow_vessel(chest, end, _unit(direction + sign * turn), radius * 0.72, generation + 1, rng)
 
 
-def _place_nodules(chest: Scan, lung: Array, radii: Array, rng: np.random.Generator) -> list[list[float | str]]:
-    nodules: list[list[float | str]] = []
+def _place_mass(chest: Scan, lung: Array, radii: Array, rng: np.random.Generator) -> Placed:
+    """A lobulated mass, which the lung's wall flattens about half of the time."""
+    while True:
+        radius = rng.uniform(14, 23)
+        centre = lung + _unit(rng.normal(size=3)) * (radii - radius * rng.uniform(0.4, 2))
+        region = chest.around(centre, 1.6 * radius)
+        parts = [(centre, radius * rng.uniform(0.85, 1.15, 3))]
+        parts += [(centre + 0.6 * radius * _unit(rng.normal(size=3)), np.full(3, 0.7 * radius)) for _ in range(4)]
+        depth = np.minimum(np.max([_depth_in(region, *part) for part in parts], axis=0), _depth_in(region, lung, radii))
+        lesion = Lesion(cropped(Volume(depth > 0, region.affine)), "solid")
+        if lesion.diameter_mm > MASS_MM + 2:
+            break
+    # It is painted a little into the wall, or their two blurred edges would leave a dark line between them.
+    _paint(region, np.where(_depth_in(region, lung, radii) < 1, depth + 1.2, depth), rng.uniform(20, 60))
+    return [*lesion.centre, lesion.diameter_mm, "mass"], lesion
+
+
+def _place_nodules(
+    chest: Scan, lung: Array, radii: Array, masses: list[Lesion], rng: np.random.Generator
+) -> list[Placed]:
+    nodules: list[Placed] = []
     centres: list[Array] = []
     for texture in rng.permutation(TEXTURES)[: rng.integers(2, 5)]:
         diameter = rng.uniform(7, 15) if texture == "ground_glass" else np.exp(rng.uniform(np.log(5), np.log(16)))
@@ -136,7 +182,13 @@ def _place_nodules(chest: Scan, lung: Array, radii: Array, rng: np.random.Genera
                 break
         shape = rng.uniform(0.85, 1.15, 3)
         hu, edge = (rng.uniform(-620, -450), 2.5) if texture == "ground_glass" else (rng.uniform(-60, 60), 1.2)
-        _paint_ellipsoid(chest, centre, diameter / 2 * shape / np.cbrt(shape.prod()), hu, edge_mm=edge)
+        if any(np.linalg.norm(mass.points - centre, axis=1).min() < diameter / 2 + 8 for mass in masses):
+            continue
+        axes = diameter / 2 * shape / np.cbrt(shape.prod())
+        _paint_ellipsoid(chest, centre, axes, hu, edge_mm=edge)
         centres.append(centre)
-        nodules.append([*centre, diameter, str(texture)])
+        region = chest.around(centre, axes)
+        mask = Volume((_depth_in(region, centre, axes) > 0) & (_depth_in(region, lung, radii) > 0), region.affine)
+        lesion = Lesion(cropped(mask), "ground_glass" if texture == "ground_glass" else "solid")
+        nodules.append(([*centre, diameter, str(texture)], lesion))
     return nodules

@@ -70,6 +70,8 @@ def prepare(
 def _work_key(sources: Sequence[Source], places: Sequence[Path]) -> str:
     """Work is resumed only with the same settings, files and code."""
     files = [file for place in places for file in (visible_files(place) if place.is_dir() else [place])]
+    for source, place in zip(sources, places, strict=True):
+        files += [place / source.readings.xml, place / source.readings.headers] if source.readings else []
     stamps = [(file, status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]]
     code = hash_code([__name__])
     return hash_values([source.model_dump() for source in sources], stamps, code)[:16]
@@ -95,8 +97,13 @@ def _store_case(case: Case, source: Source, folder: Path) -> dict[str, Any]:
     _save(folder / f"{name}.npy", scan.hu)
     if case.weights:
         _save(folder / f"{name}.weights.npy", case.weights.values)
+    # The hash stays that of the voxels, by which a scan is recognised, so the masks have one of their own.
+    masks = hash_values([[each.mask.values.shape, each.mask.values.tobytes().hex()] for each in case.lesions])[:32]
+    for number, lesion in enumerate(case.lesions):
+        _save(folder / f"{masks}.mask{number}.npy", np.ascontiguousarray(lesion.mask.values))
     volume = {
         "hash": name,
+        "masks": masks,
         "seriesuid": scan.seriesuid,
         "patient_id": case.patient_id,
         "dataset": source.kind,
@@ -137,6 +144,7 @@ def _assemble(results: Sequence[tuple[Source, Path]], work: Path, folder: Path) 
     index = {"format_version": STORE_FORMAT, "digest": digest, "volumes": volumes, "skipped": skipped}
     write_json(folder / "store.json", index)
     counts = f"{len(volumes)} volumes, {len(tables['nodules'])} nodules, {len(tables['candidates'])} candidates"
+    counts += f", {len(tables['lesions'])} outlines"
     print(f"prepare: {counts}" + (f"; {len(skipped)} unreadable, listed in store.json" if skipped else ""))
 
 

@@ -1,20 +1,27 @@
 """The prepared store: a few tables, and one memory-mapped array for each volume."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from lungfusion.datasets.case import FINDING
 from lungfusion.errors import InputError
 from lungfusion.files import hash_values, read_versioned
+from lungfusion.scans.lesion import LESION_TYPES, Lesion
 from lungfusion.scans.scan import Array, Scan, Volume
 
-STORE_FORMAT = 1
-TABLES = ("nodules", "excluded", "candidates", "sites")
+STORE_FORMAT = 2  # format 1 has no lesions
+TABLES = ("nodules", "excluded", "candidates", "sites", "lesions")
 OPEN_VOLUMES = 200  # each holds a file descriptor
+MIN_OUTLINED_PATIENTS = 10  # fewer leave a validation or test part with next to none
+
+
+def _no_lesions() -> pd.DataFrame:
+    return pd.DataFrame(columns=[*FINDING, "type", "volume"], dtype=float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +35,14 @@ class Store:
     excluded: pd.DataFrame
     candidates: pd.DataFrame
     sites: pd.DataFrame
+    lesions: pd.DataFrame = field(default_factory=_no_lesions)
+    """The nodules and masses that have an outline."""
+
+    @property
+    def can_train_outlines(self) -> bool:
+        """Whether enough patients have outlines, and there are lungs to insert their lesions in."""
+        outlined = self.volumes.patient_id[self.volumes.index.isin(self.lesions.volume)]
+        return bool(outlined.nunique() >= MIN_OUTLINED_PATIENTS and (self.volumes.kind == "scan").any())
 
     def select(self, patients: Collection[str]) -> "Store":
         """The part that belongs to these patients. Rows keep their index."""
@@ -50,6 +65,14 @@ class Store:
         name, affine = self._files[volume]
         return Volume(_mapped(self.folder / "volumes" / f"{name}.weights.npy"), affine)
 
+    def lesion(self, row: int) -> Lesion:
+        """The outline and type in this row of `lesions`."""
+        volume, number, kind, *start = (int(self.lesions.at[row, key]) for key in ("volume", "number", "type", *"ijk"))
+        mask = _mapped(self.folder / "volumes" / f"{self.volumes.masks[volume]}.mask{number}.npy")
+        affine = self._files[volume][1].copy()
+        affine[:3, 3] += affine[:3, :3] @ start
+        return Lesion(Volume(np.array(mask), affine), LESION_TYPES[kind] if kind >= 0 else None)
+
     @cached_property
     def _files(self) -> dict[int, tuple[str, Array]]:
         return {row.Index: (row.hash, np.array(row.affine)) for row in self.volumes.itertuples()}
@@ -66,5 +89,6 @@ def _mapped(path: Path) -> Array:
 def open_store(folder: str | Path) -> Store:
     folder = Path(folder).resolve()
     index = read_versioned(folder / "store.json", STORE_FORMAT, "run `dvc repro prepare` or `dvc pull` first")
-    tables = {name: pd.DataFrame(np.load(folder / f"{name}.npy")) for name in TABLES}
+    names = [name for name in TABLES if name != "lesions" or index["format_version"] > 1]
+    tables = {name: pd.DataFrame(np.load(folder / f"{name}.npy")) for name in names}
     return Store(folder, index["digest"], pd.DataFrame(index["volumes"]), **tables)
