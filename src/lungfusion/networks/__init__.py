@@ -6,6 +6,8 @@ PUBLIC = {
     "MSHCNN": "msh_cnn",
     "WithPrefilter": "msh_cnn",
     "MFMPF": "mfmpf.hierarchy",
+    "LesionSeg": "lesion_seg",
+    "BothNetworks": "lesion_seg",
     "pick_device": "devices",
     "with_weights": "weights",
 }

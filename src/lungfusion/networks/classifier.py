@@ -1,20 +1,15 @@
 """What the rest of lungfusion expects of a network."""
 
-from typing import Any
+from torch import Tensor
 
-from torch import Tensor, nn
+from lungfusion.networks.network import Network
 
 
-class Classifier(nn.Module):
+class Classifier(Network):
     """Maps a batch of views to one nodule logit each, shape (batch, 1).
 
     One logit through a sigmoid is the papers' two-way softmax without its redundant half.
     """
-
-    def __init__(self, **settings: Any) -> None:
-        """`settings` are the subclass's arguments, from which a package rebuilds the network."""
-        super().__init__()
-        self.settings = settings
 
     def decision_names(self) -> list[str]:
         """One name for each column of `decisions`. The last is always "final"."""

@@ -3,16 +3,19 @@
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from lungfusion import networks
 from lungfusion.errors import InputError
 from lungfusion.networks.classifier import Classifier
+from lungfusion.networks.network import Network
+
+AnyNetwork = TypeVar("AnyNetwork", bound=Network)
 
 
-def describe_network(network: Classifier) -> dict[str, Any]:
+def describe_network(network: Network) -> dict[str, Any]:
     """Its public name as `kind`, and its arguments."""
     return {"kind": type(network).__name__, **network.settings}
 
@@ -22,7 +25,7 @@ def build_network(description: Mapping[str, Any]) -> Classifier:
     return getattr(networks, settings.pop("kind"))(**settings)
 
 
-def with_weights(network: Classifier, path: str | Path | None, device: torch.device | str = "cpu") -> Classifier:
+def with_weights(network: AnyNetwork, path: str | Path | None, device: torch.device | str = "cpu") -> AnyNetwork:
     """`network` on `device`, with the weights at `path` if there is one. Every name and shape must match."""
     if path:
         if not Path(path).is_file():

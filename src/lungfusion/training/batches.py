@@ -1,5 +1,7 @@
 """Data sets whose items are whole batches."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -72,6 +74,9 @@ class DrawnBatches(_Batches):
             )
         self.scores = torch.tensor(UNSEEN_SCORES)[store.candidates.scored[self.rows].to_numpy(int)]
         self.start_epoch(0)
+
+    def describe_views(self) -> dict[str, Any]:
+        return self.views.describe()
 
     def start_epoch(self, epoch: int) -> None:
         self._epoch = epoch

@@ -40,10 +40,12 @@ class MixedPrecision(Inferer):
 
     enabled: bool = True
 
-    def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-        enabled = self.enabled and has_fast_bfloat16(inputs.device)
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=enabled):
-            return network(inputs).float()
+    def __call__(self, inputs: Any, network: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """`inputs` is a tensor, or a dict of them for a network that answers with a dict in float32."""
+        device = (inputs if isinstance(inputs, Tensor) else next(iter(inputs.values()))).device
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.enabled and has_fast_bfloat16(device)):
+            outputs = network(inputs)
+        return outputs.float() if isinstance(outputs, Tensor) else outputs
 
 
 @dataclass(eq=False)

@@ -25,8 +25,8 @@ from lungfusion.errors import InputError
 from lungfusion.files import atomic, hash_file, hash_values, read_json, write_json
 from lungfusion.imports import hash_code, names_in
 from lungfusion.locations import work_folder
-from lungfusion.networks.classifier import Classifier
 from lungfusion.networks.devices import device_name, has_fast_bfloat16
+from lungfusion.networks.network import Network
 from lungfusion.networks.weights import describe_network
 from lungfusion.tables import write_table
 from lungfusion.tracking.lineage import (
@@ -38,12 +38,13 @@ from lungfusion.tracking.lineage import (
     lineage_beside,
     source_state,
 )
-from lungfusion.training.batches import DrawnBatches
 from lungfusion.training.parameters import flat_parameters, running_config
 from lungfusion.training.resume import Checkpoint, save_tensors
 
 if TYPE_CHECKING:
     from lungfusion.tracking.runs import RunLog
+    from lungfusion.training.batches import DrawnBatches
+    from lungfusion.training.patches import DrawnPatches
 
 RESULTS = ("history.csv", "model.pt", "lineage.json")  # the last marks a finished training
 
@@ -53,9 +54,10 @@ class TrainingSession:
     """Trains, picks the best epoch on validation patients, and only then writes `RESULTS` to `output_dir`."""
 
     name: str
-    network: Classifier
+    network: Network
     trainer: SupervisedTrainer
-    evaluator: SupervisedEvaluator
+    evaluator: SupervisedEvaluator | None
+    """None where the validation patients cannot tell epochs apart. Then the last is kept."""
     val_interval: int
     patients: list[Store]
     """Every part that shapes the weights."""
@@ -68,7 +70,7 @@ class TrainingSession:
 
     def run(self, *, keep_work: bool = False) -> Path:
         """Returns the folder of resumable work. With `keep_work` it stays, and a rerun only copies from it."""
-        self._batches: DrawnBatches = self.trainer.data_loader.dataset  # type: ignore[union-attr, assignment]
+        self._batches: DrawnBatches | DrawnPatches = self.trainer.data_loader.dataset  # type: ignore[union-attr, assignment]
         self._device: torch.device = self.trainer.state.device
         inputs = self._inputs()
         parameters = flat_parameters(self.config) | inputs
@@ -153,7 +155,7 @@ class TrainingSession:
             "dvc": dvc_outputs(self._batches.store.folder, Path(self.split_file)),
             "datasets": sorted(datasets.union(parent["datasets"])),
             "network": describe_network(self.network),
-            "views": self._batches.views.describe(),
+            "views": self._batches.describe_views(),
             "parameters": parameters,
             "seen": sorted(seen.union(parent["seen"])),
             UNKNOWN_PATIENTS: parent.get(UNKNOWN_PATIENTS, False),
@@ -218,7 +220,7 @@ class TrainingSession:
     def _validate(self, checkpoint: Checkpoint) -> dict[str, float]:
         state, evaluator = self.trainer.state, self.evaluator
         due = state.epoch % self.val_interval == 0 or state.epoch == state.max_epochs
-        if not due or len(set(evaluator.data_loader.dataset.labels)) < 2:  # type: ignore[union-attr]
+        if not due or evaluator is None:
             return {}
         evaluator.run(state.epoch)
         metrics = dict(evaluator.state.metrics)

@@ -16,12 +16,14 @@ from lungfusion.transforms.sampling import CropBlocksd, SampleViewsd, Windowd
 
 def build_validator(
     *, patients: Store, views: Views, network: torch.nn.Module, inferer: Inferer, batch_size: int, max_negatives: int
-) -> SupervisedEvaluator:
+) -> SupervisedEvaluator | None:
     """Its key metric is average precision. The candidates are read as a detector reads them, without augmentation."""
     device, loading = next(network.parameters()).device, Compose([CropBlocksd(views)])
     batches = ScoredBatches(
         store=patients, views=views, transform=loading, batch_size=batch_size, max_negatives=max_negatives
     )
+    if len(set(batches.labels)) < 2:
+        return None
     return SupervisedEvaluator(
         device=device,
         val_data_loader=batch_loader(batches, device),

@@ -18,5 +18,12 @@ PUBLIC = {
     "RandScannerd": "augmentation",
     "RandPaperMoved": "augmentation",
     "RandPaperNoised": "augmentation",
+    "RandChooseLesion": "lesion_choice",
+    "RandCutChest": "lesion_cutting",
+    "RandCutCube": "lesion_cutting",
+    "ImplantLesions": "lesion_cutting",
+    "RandTissues": "lesion_appearance",
+    "RandOpacities": "lesion_appearance",
+    "RandAcquisition": "lesion_appearance",
 }
 __getattr__ = import_on_use(__name__, PUBLIC)
