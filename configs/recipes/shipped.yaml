@@ -1,7 +1,11 @@
 description: How the shipped weights were made, from a few whole LIDC-IDRI scans and many nodule crops.
 sources:
-  - {kind: lidc, path: lidc, extra_per_scan: 1100}
-  - {kind: crops, path: crops}
+  - kind: lidc
+    path: lidc
+    extra_per_scan: 1100
+    unmarked: [{patient_id: LIDC-IDRI-0008, centre: [70, 40, -140], diameter_mm: 95}]
+  - {kind: crops, path: crops, readings: {xml: ../lidc_xml.tar.xz, headers: ../luna16/mhd_headers.zip}}
+  - {kind: crops, path: tumours}
 # Whole scans are too few to spare any for choosing a checkpoint, so the last one is kept.
 split: {folds: 3, validation: 0.0, fusion: 0.2}
 card:

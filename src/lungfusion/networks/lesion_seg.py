@@ -54,7 +54,9 @@ class MassSearch(nn.Module):
         self.prior = PRIOR_LOGIT
 
     def forward(self, image: Tensor) -> Tensor:
-        return _unfolded(self.unet(self.windows(image)).float()) + self.prior
+        outputs = self.unet(self.windows(image))
+        assert isinstance(outputs, Tensor)  # for TorchScript, since a DynUNet may also return a list
+        return _unfolded(outputs.float()) + self.prior
 
 
 class PromptedOutline(nn.Module):
@@ -81,7 +83,9 @@ class PromptedOutline(nn.Module):
         scale = cube[:, 1:, ::2, ::2, ::2].log()
         blank = torch.zeros_like(scale)
         inputs = torch.cat([self.windows(cube[:, :1]), scale, blank + self.nearness, blank + 2 * self.middle], dim=1)
-        outputs = self.unet(inputs).float()
+        answer = self.unet(inputs)
+        assert isinstance(answer, Tensor)
+        outputs = answer.float()
         voxels = outputs[:, : self.block] + self.prior
         inside = voxels.detach().sigmoid().mean(dim=1, keepdim=True) + 0.01 * self.middle
         types = (outputs[:, self.block : -1] * inside).sum(dim=(2, 3, 4)) / inside.sum(dim=(2, 3, 4))
