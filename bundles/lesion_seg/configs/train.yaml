@@ -10,22 +10,23 @@ output_dir: outputs/manual/lesion_seg
 initial_weights: null  # a model.pt to fine-tune
 seed: 0
 
-epochs: 24
-steps_per_epoch: 250
+epochs: 12
+steps_per_epoch: 500
 batch_size: 16
 chest_share: 0.375  # of each batch; the rest are cubes
 chest_voxels: 48  # a multiple of 8
-mass_mm: [22, 130]  # before the lung's wall clips them
+mass_mm: [22, 135]  # before the lung's wall clips them
 optimizer: muon  # or adam, adamw
-learning_rate: 0.006
+learning_rate: 0.005
 weight_decay: 0.05
 mixed_precision: true
-val_interval: 4
+val_interval: 2
 val_steps: 30
+loader_workers: null  # by default, only beside a GPU; the weights do not depend on it
 
 network_def:
   _target_: lungfusion.networks.LesionSeg
-  search_widths: [16, 48, 96]
+  search_widths: [16, 64, 128]
   outline_widths: [32, 64, 96]
 
 device: {_target_: lungfusion.networks.pick_device}
@@ -39,13 +40,14 @@ store: {_target_: lungfusion.datasets.open_store, folder: "@dataset_dir"}
 
 # A patch is chosen, then cut, then finished. Training and validation differ only in whose lesions are chosen.
 in_chest: {mass: 0.7}
-in_cube: {real: 0.27, nodule: 0.27, mass: 0.26, neighbours: 0.2}
+in_cube: {real: 0.32, nodule: 0.26, mass: 0.26, neighbours: 0.2}
 cut_chest: {_target_: lungfusion.transforms.RandCutChest, voxels: "@chest_voxels"}
 cut_cube: {_target_: lungfusion.transforms.RandCutCube}
 finish:
   _target_: Compose
   transforms:
     - {_target_: lungfusion.transforms.RandTissues}
+    - {_target_: lungfusion.transforms.RandOrgans}
     - {_target_: lungfusion.transforms.RandOpacities}
     - {_target_: lungfusion.transforms.ImplantLesions}
     - {_target_: lungfusion.transforms.RandAcquisition}
@@ -78,7 +80,7 @@ train:
     batch_size: "@batch_size"
     chest_share: "@chest_share"
     seed: "@seed"
-  dataloader: {_target_: lungfusion.training.batch_loader, dataset: "@train::dataset", device: "@device"}
+  dataloader: {_target_: lungfusion.training.batch_loader, dataset: "@train::dataset", device: "@device", workers: "@loader_workers"}
   inferer: {_target_: lungfusion.training.MixedPrecision, enabled: "@mixed_precision"}
   handlers:
     - {_target_: lungfusion.training.NewHosts, patches: "@train::dataset"}

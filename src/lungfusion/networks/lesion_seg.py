@@ -22,7 +22,7 @@ PRIOR_LOGIT = -3.0  # most voxels are background
 class LesionSeg(Network):
     """`forward` is the search. The widths are those of each U-Net's levels."""
 
-    def __init__(self, search_widths: Sequence[int] = (16, 48, 96), outline_widths: Sequence[int] = (32, 64, 96)):
+    def __init__(self, search_widths: Sequence[int] = (16, 64, 128), outline_widths: Sequence[int] = (32, 64, 96)):
         super().__init__(search_widths=list(search_widths), outline_widths=list(outline_widths))
         self.search = MassSearch(search_widths)
         self.outline = PromptedOutline(outline_widths)

@@ -119,8 +119,9 @@ class ScoredBatches(_Batches):
         return self._load(np.arange(step * self.batch_size, min((step + 1) * self.batch_size, len(self.rows))), 0)
 
 
-def batch_loader(dataset: Dataset[Batch], device: torch.device) -> DataLoader[Batch]:
+def batch_loader(dataset: Dataset[Batch], device: torch.device, workers: int | None = None) -> DataLoader[Batch]:
     """On a GPU, workers crop the scans ahead of it. On a CPU they would only take cores from the network."""
     gpus = torch.cuda.device_count() if device.type == "cuda" else 0
-    workers = min(14, usable_cores() // gpus - 1) if gpus else 0
+    if workers is None:
+        workers = min(14, usable_cores() // gpus - 1) if gpus else 0
     return DataLoader(dataset, batch_size=None, num_workers=max(workers, 0), pin_memory=gpus > 0)

@@ -23,6 +23,7 @@ PUBLIC = {
     "RandCutCube": "lesion_cutting",
     "ImplantLesions": "lesion_cutting",
     "RandTissues": "lesion_appearance",
+    "RandOrgans": "lesion_appearance",
     "RandOpacities": "lesion_appearance",
     "RandAcquisition": "lesion_appearance",
 }

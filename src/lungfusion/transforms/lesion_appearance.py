@@ -36,6 +36,47 @@ class RandTissues(Randomizable, Transform):
         return patch
 
 
+@dataclass(eq=False)
+class RandOrgans(Randomizable, Transform):
+    """Normal things that look like a mass and that a few hosts lack: a wide `aorta`, and organs beside `bowel` gas."""
+
+    aorta: float = 0.3
+    bowel: float = 0.3
+
+    def __call__(self, patch: Patch) -> Patch:
+        if patch.real or patch.pitch_mm <= WIDE_PITCH_MM:
+            return patch
+        if self.R.uniform() < self.aorta:
+            self._widen_aorta(patch)
+        if self.R.uniform() < self.bowel:
+            self._add_gas(patch)
+        return patch
+
+    def _widen_aorta(self, patch: Patch) -> None:
+        """A winding tube to the left of the spine, from the arch down, with calcium in its wall."""
+        image, (low, high) = patch.image, patch.host.box
+        z = along(image, [0, 0, 1], high[2] - self.R.uniform(0.22, 0.32) * (high[2] - low[2]))
+        sway = self.R.uniform(0, 12) * np.sin(z / self.R.uniform(30, 60) + self.R.uniform(0, 2 * np.pi))
+        x = along(image, [1, 0, 0], patch.host.midline + self.R.uniform(20, 36)) + sway
+        y = along(image, [0, 1, 0], low[1] + self.R.uniform(0.62, 0.74) * (high[1] - low[1]))
+        y += 25 * np.exp(np.minimum(z, 0) / 20)  # the arch turns forwards
+        within = (self.R.uniform(14, 22) - np.sqrt(x**2 + y**2 + np.maximum(z, 0) ** 2)) / patch.pitch_mm
+        hu = image.hu
+        hu += np.clip(0.5 + within, 0, 1) * np.maximum(self.R.uniform(25, 55) - hu, 0)
+        plaques = np.maximum(smooth_noise(self.R, hu.shape, 20)[0].numpy() - 0.3, 0)
+        hu += np.maximum(1 - np.abs(within - 0.5), 0) * plaques * self.R.uniform(0, 400)
+
+    def _add_gas(self, patch: Patch) -> None:
+        """Pockets of gas and of fat below the diaphragm."""
+        image, (low, high) = patch.image, patch.host.box
+        below = np.clip(-along(image, [0, 0, 1], low[2] + 0.22 * (high[2] - low[2])) / 10, 0, 1)
+        abdomen = below * _soft_organs(patch) * np.clip((-patch.depth.values - 8) / 4, 0, 1)
+        field = smooth_noise(self.R, image.hu.shape, max(round(len(image.hu) * patch.pitch_mm / 22), 2))[0].numpy()
+        level = self.R.uniform(0.3, 0.9)
+        for start, with_hu in ((level - 0.4, -100), (level, AIR_HU)):
+            image.hu[...] += abdomen * np.clip(6 * (field - start), 0, 1) * (with_hu - image.hu)
+
+
 def _soft_organs(patch: Patch) -> Array:
     """Roughly, 1 within the ribs and before the spine, and 0 at them."""
     low, high = patch.host.box

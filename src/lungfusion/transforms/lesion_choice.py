@@ -89,14 +89,16 @@ class RandChooseLesion(Randomizable, Transform):
     def _mass(self, host: Host) -> list[Implant]:
         """One donor, or two that run into each other."""
         diameter, place = np.exp(self.R.uniform(*np.log(self.mass_mm))), self._place(MASS_PLACES)
-        first = self._mass_at(host.site(place, self.R), diameter)
+        sites = [host.site(place, self.R) for _ in range(self.R.randint(1, 3))]
+        first = self._mass_at(max(sites, key=lambda site: site[2]), diameter)  # most cancers are in the upper lobes
         if first.fill_hu is None:
             return [first]
         if self.R.uniform() < (0.6 if place == "hilum" else 0.15):
             first = replace(first, invasion_mm=self.R.uniform(2, 14))
-        if self.R.uniform() > 0.25:
+        if self.R.uniform() > 0.35:
             return [first]
-        second = self._mass_at(first.at + 0.42 * diameter * self._direction(), diameter * self.R.uniform(0.5, 0.8))
+        offset = self.R.uniform(0.35, 0.65) * diameter * self._direction()
+        second = self._mass_at(first.at + offset, diameter * self.R.uniform(0.55, 0.9))
         return [
             replace(first, core=None),
             replace(first, donor=second.donor, at=second.at, matrix=second.matrix, core=None),

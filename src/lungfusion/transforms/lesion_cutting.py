@@ -58,11 +58,9 @@ class RandCutChest(Randomizable, Transform):
         near = patch.implants[0].at if patch.implants else host.site("outside", self.R)
         centre = near + self.R.uniform(-0.36, 0.36, 3) * field_mm
         # Mostly within the chest, since the air around the patient teaches nothing.
-        middle, reach = (
-            np.mean(host.box, axis=0),
-            (host.box[1] - host.box[0]) / 2 - self.R.uniform(0.15, 0.4) * field_mm,
-        )
-        centre = middle + np.clip(centre - middle, -np.abs(reach), np.abs(reach))
+        low, high = host.box
+        inset = np.minimum(self.R.uniform(0.15, 0.4) * field_mm, (high - low) / 2)
+        centre = np.clip(centre, low + inset * [1, 1, 0.3], high - inset)  # the upper abdomen looks like masses
         grid = grid_at(centre, SEARCH_PITCH_MM * _body_frame(self.R, self.stretch), [self.voxels] * 3)
         knots = self.R.randint(4, 9)
         warp = smooth_noise(self.R, grid.values.shape, knots, 3).movedim(0, -1)
