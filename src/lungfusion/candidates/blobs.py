@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from lungfusion.candidates.lungs import Lungs, look_up
+from lungfusion.candidates.morphology import bounding_box
 from lungfusion.scans.scan import Array, Scan
 from lungfusion.scans.smoothing import smooth
 
@@ -29,8 +30,7 @@ class Blobs:
 
 def find_blobs(scan: Scan, lungs: Lungs) -> Blobs:
     """The peaks of the Laplacian of Gaussian: some 50,000 in a chest."""
-    used = [np.flatnonzero(lungs.search.values.any(axis=others))[[0, -1]] for others in ((0, 1), (0, 2), (1, 2))]
-    corners = scan.world_to_voxel(lungs.search.voxel_to_world(np.transpose(used)))
+    corners = scan.world_to_voxel(lungs.search.voxel_to_world(bounding_box(lungs.search.values)))
     margin = CONTEXT_MM / scan.spacing
     chest = scan.crop(np.rint(corners[0] - margin).astype(int), np.rint(corners[1] + margin).astype(int) + 1)
     by_scale = [_at_scale(chest, lungs, sigma, pitch) for sigma, pitch in SIGMA_AND_PITCH_MM]
