@@ -14,13 +14,14 @@ TISSUE_HU = -400
 DENSE_LUNG_HU = (-700, -200)  # up to well below fat
 CORE_HU = -780
 FREE_AIR_HU = -940
-GAS_QUARTILE_HU = (-975, -920)  # scanners differ this much in what they measure in gas
-GAS_BELOW_LUNG_HU = 25
+GAS_QUARTILE_HU = (-990, -920)  # scanners differ this much in what they measure in gas
+GAS_BELOW_LUNG_HU = 30
 MIN_DENSE_CORE_ML = 4.0
 MIN_GAS_ML = 1.0
 MIN_POCKET_ML = 2.0
 MIN_POCKET_CORE_ML = 0.1
 LARGE_SHARE = 0.1  # of the largest lung
+MAX_SHARE_BY_ROOM = 0.1  # more, and it may be the skin's blurred edge, or air under a blanket
 DOME_HEIGHT_MM = 60.0  # bowel lies up to this far above a lung's base
 MAX_APEX_ABOVE_MIDDLE_MM = 150.0  # keeps the sinuses out
 
@@ -53,10 +54,14 @@ def aerated_lung(hu: Array, body: Array) -> Array:
     air = hu <= TISSUE_HU
     # Slice by slice, so that the open airway does not lead the room's air into emphysema.
     room = dilate(touching_sides(hu < FREE_AIR_HU), 2, axes=(1, 2)) & touching_sides(air)
-    trunk = convex_hull(body.max(axis=0))
-    lung = _lung_components((air | _dense_lung(hu)) & ~room, hu, trunk, room)
+    lung = _lung_components((air | _dense_lung(hu)) & ~room, hu, body, room)
+    if (dilate(lung, 1) & room).any():
+        # Where the field of view cuts emphysema open, the room seems to reach far into the lung.
+        labels, count = ndimage.label(lung | (air & _between_front_and_back(body)))
+        lung = (np.bincount(labels[lung], minlength=count + 1) > 0)[labels]
+        room &= ~lung
     gas = _gas_cores(lung, hu)
-    return _lung_components(lung & ~dilate(gas, 3), hu, trunk, room) if gas.any() else lung
+    return _lung_components(lung & ~dilate(gas, 3), hu, body, room) if gas.any() else lung
 
 
 def _dense_lung(hu: Array) -> Array:
@@ -68,13 +73,13 @@ def _dense_lung(hu: Array) -> Array:
     return dilate(cores, 3) & (hu < high) if cores.any() else cores
 
 
-def _lung_components(air: Array, hu: Array, trunk: Array, room: Array) -> Array:
+def _lung_components(air: Array, hu: Array, body: Array, room: Array) -> Array:
     """The body of air with the most parenchyma, and each other one that could be lung beside it."""
     labels, count = ndimage.label(air)
     interior = erode(air, 2)
     voxels, in_trunk, core, parenchyma = (
         np.bincount(labels[where], minlength=count + 1)
-        for where in (air, air & trunk, interior, interior & (hu > GAS_QUARTILE_HU[1]))
+        for where in (air, air & convex_hull(body.any(axis=0)), interior, interior & (hu > GAS_QUARTILE_HU[1]))
     )
     possible = np.flatnonzero(
         (in_trunk >= 0.8 * voxels) & (voxels * VOXEL_ML >= MIN_POCKET_ML) & (core * VOXEL_ML >= MIN_POCKET_CORE_ML)
@@ -90,21 +95,31 @@ def _lung_components(air: Array, hu: Array, trunk: Array, room: Array) -> Array:
         part = labels[box] == label
         k, j, i = np.rint(np.argwhere(part).mean(axis=0)).astype(int) + [axis.start for axis in box]
         is_gas = np.percentile(hu[box][part & interior[box]], 25) < chest.gas_hu
-        if voxels[label] > LARGE_SHARE * voxels[surest]:
-            is_lung = k > chest.dome or not is_gas  # higher up, it is emphysema or a pneumothorax
-        else:
+        by_room = dilate(room[box], 3)[part].mean()
+        if voxels[label] <= LARGE_SHARE * voxels[surest]:
             lowest = chest.dome if chest.footprint[j, i] else chest.base
-            is_skin_fold = (dilate(part, 3) & room[box]).any()
-            is_lung = lowest < k < chest.apex and not is_gas and not is_skin_fold
+            is_lung = lowest < k < chest.apex and not is_gas and not by_room
+        elif is_gas:
+            is_lung = k > chest.dome and not by_room  # emphysema or a pneumothorax
+        else:
+            beside = chest.footprint.any(axis=1, keepdims=True)
+            is_lung = by_room < MAX_SHARE_BY_ROOM or (_between_front_and_back(body) & beside)[box][part].mean() > 0.5
         lung[box] |= part & is_lung
     return lung
+
+
+def _between_front_and_back(body: Array) -> Array:
+    return np.maximum.accumulate(body, axis=1) & np.maximum.accumulate(body[:, ::-1], axis=1)[:, ::-1]
 
 
 def _gas_cores(lung: Array, hu: Array) -> Array:
     """Bowel gas under a thin diaphragm, like the trachea, joins the lung, but has a core of its own without tissue."""
     cores = erode(lung & (hu < CORE_HU), 1)
     labels, count = ndimage.label(cores)
-    voxels, gas = (np.bincount(labels[where], minlength=count + 1) for where in (cores, cores & (hu < FREE_AIR_HU)))
+    if not count:
+        return cores
+    gas_hu = np.clip(np.median(hu[lung]) - GAS_BELOW_LUNG_HU, GAS_QUARTILE_HU[0], FREE_AIR_HU)
+    voxels, gas = (np.bincount(labels[where], minlength=count + 1) for where in (cores, cores & (hu < gas_hu)))
     # Dense lungs have no core, so the trachea's may be the largest.
     small = voxels < LARGE_SHARE * max(voxels.max(), np.count_nonzero(lung) / 4)
     cores[cores] = (small & (gas > 0.5 * voxels) & (voxels * VOXEL_ML > MIN_GAS_ML))[labels[cores]]
