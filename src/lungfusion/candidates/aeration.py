@@ -21,9 +21,9 @@ MIN_GAS_ML = 1.0
 MIN_POCKET_ML = 2.0
 MIN_POCKET_CORE_ML = 0.1
 LARGE_SHARE = 0.1  # of the largest lung
-MAX_SHARE_BY_ROOM = 0.1  # more, and it may be the skin's blurred edge, or air under a blanket
+MIN_CORE_SHARE = 0.25
 DOME_HEIGHT_MM = 60.0  # bowel lies up to this far above a lung's base
-MAX_APEX_ABOVE_MIDDLE_MM = 150.0  # keeps the sinuses out
+NECK_ABOVE_MIDDLE_MM = 150.0  # keeps the sinuses out
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,20 @@ class _Landmarks:
 
     base: float
     dome: float
-    apex: float
+    top: float
+    neck: float
     footprint: Array
     gas_hu: float
 
     @classmethod
     def of(cls, lung: Array, interior_hu: Array) -> "_Landmarks":
         below = np.cumsum(np.count_nonzero(lung, axis=(1, 2)))
-        base, middle = np.searchsorted(below, below[-1] * np.array([0.02, 0.5]))
+        base, middle, top = np.searchsorted(below, below[-1] * np.array([0.02, 0.5, 0.95]))
         return cls(
             base=base,
             dome=base + DOME_HEIGHT_MM / PITCH_MM,
-            apex=middle + MAX_APEX_ABOVE_MIDDLE_MM / PITCH_MM,
+            top=top,
+            neck=middle + NECK_ABOVE_MIDDLE_MM / PITCH_MM,
             footprint=convex_hull(lung.any(axis=0)),
             gas_hu=np.clip(np.percentile(interior_hu, 25) - GAS_BELOW_LUNG_HU, *GAS_QUARTILE_HU),
         )
@@ -57,7 +59,8 @@ def aerated_lung(hu: Array, body: Array) -> Array:
     lung = _lung_components((air | _dense_lung(hu)) & ~room, hu, body, room)
     if (dilate(lung, 1) & room).any():
         # Where the field of view cuts emphysema open, the room seems to reach far into the lung.
-        labels, count = ndimage.label(lung | (air & _between_front_and_back(body)))
+        before, behind = np.maximum.accumulate(body, axis=1), np.maximum.accumulate(body[:, ::-1], axis=1)[:, ::-1]
+        labels, count = ndimage.label(lung | (air & before & behind))
         lung = (np.bincount(labels[lung], minlength=count + 1) > 0)[labels]
         room &= ~lung
     gas = _gas_cores(lung, hu)
@@ -95,21 +98,18 @@ def _lung_components(air: Array, hu: Array, body: Array, room: Array) -> Array:
         part = labels[box] == label
         k, j, i = np.rint(np.argwhere(part).mean(axis=0)).astype(int) + [axis.start for axis in box]
         is_gas = np.percentile(hu[box][part & interior[box]], 25) < chest.gas_hu
-        by_room = dilate(room[box], 3)[part].mean()
+        by_room = (dilate(room[box], 3) & part).any()
         if voxels[label] <= LARGE_SHARE * voxels[surest]:
             lowest = chest.dome if chest.footprint[j, i] else chest.base
-            is_lung = lowest < k < chest.apex and not is_gas and not by_room
-        elif is_gas:
-            is_lung = k > chest.dome and not by_room  # emphysema or a pneumothorax
+            is_lung = lowest < k < chest.neck and not is_gas and not by_room
+        elif by_room:
+            # A lung that the field of view cuts, unless it is the skin's blurred edge or the air under a blanket.
+            is_level = k < chest.top and chest.footprint[j].any()
+            is_lung = is_level and core[label] > MIN_CORE_SHARE * voxels[label] and not is_gas
         else:
-            beside = chest.footprint.any(axis=1, keepdims=True)
-            is_lung = by_room < MAX_SHARE_BY_ROOM or (_between_front_and_back(body) & beside)[box][part].mean() > 0.5
+            is_lung = k > chest.dome or not is_gas  # higher up, gas is emphysema or a pneumothorax
         lung[box] |= part & is_lung
     return lung
-
-
-def _between_front_and_back(body: Array) -> Array:
-    return np.maximum.accumulate(body, axis=1) & np.maximum.accumulate(body[:, ::-1], axis=1)[:, ::-1]
 
 
 def _gas_cores(lung: Array, hu: Array) -> Array:
