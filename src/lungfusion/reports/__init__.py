@@ -1,1 +1,1 @@
-"""Findings as tables, an HTML page and a DICOM structured report."""
+"""Findings as tables, an HTML page, a NIfTI of their outlines, and a DICOM segmentation and structured report."""

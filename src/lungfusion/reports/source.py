@@ -1,0 +1,99 @@
+"""What the DICOM segmentation and the structured report share: the images that they refer to, UIDs and codes."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
+
+from lungfusion import __version__
+from lungfusion.files import hash_values
+from lungfusion.findings.reading import Reading, nodule_or_mass
+from lungfusion.reports.headers import UTF_8, patient_and_study
+from lungfusion.scans.dicom import Frame
+from lungfusion.scans.scan import Volume
+
+LESION_CODES = {"nodule": codes.SCT.Nodule, "mass": codes.SCT.Mass}
+
+
+@dataclass(frozen=True)
+class Source:
+    study: Dataset
+    """The patient, the study and the series, with every field that a derived object needs."""
+    instances: list[tuple[str, str]]
+    """The SOP class and instance of each of the scan's `dicom_frames`."""
+    digest: str
+    """Of the scan, the model and the results."""
+
+    def uid(self, name: str) -> str:
+        """The same for the same results, so that a PACS does not store a retry twice."""
+        return generate_uid(entropy_srcs=[self.digest, name])
+
+    def tracking(self, finding: int) -> tuple[str, str]:
+        """The name and the UID by which both documents know a finding."""
+        return f"Finding {finding}", self.uid(f"finding {finding}")
+
+    def image(self, place: int) -> Dataset:
+        """A header for one of the scan's frames, from which highdicom may copy."""
+        image = Dataset()
+        image.SOPClassUID, image.SOPInstanceUID = self.instances[place]
+        image.StudyInstanceUID, image.SeriesInstanceUID = self.study.StudyInstanceUID, self.study.SeriesInstanceUID
+        return image
+
+    def images(self, places: Sequence[int]) -> list[Dataset]:
+        """One header for each file among these frames. The first also describes the patient and the study."""
+        images = [self.image(place) for place in {self.instances[place]: place for place in places}.values()]
+        for element in self.study:
+            if element.tag not in images[0]:
+                images[0].add(element)
+        return images
+
+    def document(self, name: str, series_number: int) -> dict[str, Any]:
+        """highdicom's arguments for a new series of one instance."""
+        return {
+            "series_instance_uid": self.uid(f"{name} series"),
+            "sop_instance_uid": self.uid(name),
+            "series_number": series_number,
+            "instance_number": 1,
+            "series_description": f"Lung {name} (research use only)",
+            "manufacturer": "lungfusion",
+            "manufacturer_model_name": "lungfusion",
+            "software_versions": __version__,
+            "specific_character_set": UTF_8,
+        }
+
+
+def describe_source(reading: Reading, masks: Sequence[Volume]) -> Source:
+    """Raises `ValueError` if the images cannot be told apart, so that nothing can refer to them."""
+    frames: tuple[Frame, ...] = reading.scan.dicom_frames
+    instances = [(str(frame.header.SOPClassUID), _instance_uid(frame.header)) for frame in frames]
+    if len({(uid, frame.index) for (_, uid), frame in zip(instances, frames, strict=True) if uid}) < len(frames):
+        raise ValueError("each image needs a SOPInstanceUID of its own")
+    study = patient_and_study(frames[0].header)
+    for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
+        if not study.get(keyword):
+            setattr(study, keyword, generate_uid(entropy_srcs=[keyword, str(study.SeriesInstanceUID)]))
+    voxels = [
+        (mask.affine.tolist(), mask.values.shape, hashlib.sha256(mask.values.tobytes()).hexdigest()) for mask in masks
+    ]
+    scan = (study.StudyInstanceUID, study.SeriesInstanceUID, study.PatientID, instances)
+    model = (__version__, reading.model_version, reading.threshold)
+    axes = [(outline.long_axis.tolist(), outline.short_axis.tolist()) for outline in reading.outlines]
+    return Source(study, instances, hash_values(scan, model, reading.findings.to_dict("list"), voxels, axes))
+
+
+def _instance_uid(header: Dataset) -> str:
+    return str(header.get("SOPInstanceUID") or header.file_meta.get("MediaStorageSOPInstanceUID") or "")
+
+
+def frame_number(frame: Frame) -> int | None:
+    """A reference gives it only for an enhanced file."""
+    return frame.index + 1 if "PerFrameFunctionalGroupsSequence" in frame.header else None
+
+
+def lesion_code(long_axis_mm: float) -> Code:
+    return LESION_CODES[nodule_or_mass(long_axis_mm)]
