@@ -55,6 +55,7 @@ def build_segmentation(reading: Reading, masks: Sequence[Volume], source: Source
     segmentation.Rows, segmentation.Columns = shape = (frames[0].header.Rows, frames[0].header.Columns)
     segmentation.PixelData = _packed([sections[each] for each in order], shape)
     segmentation.SegmentsOverlap = "NO"
+    segmentation.ContentCreatorName = ""  # DCMTK warns if it is absent
     for item in (*segmentation.DimensionOrganizationSequence, *segmentation.DimensionIndexSequence):
         item.DimensionOrganizationUID = source.uid("dimensions")
     return segmentation
