@@ -20,7 +20,8 @@ repro: $(READY)
 
 # A bundle must stand alone, so each holds a copy of what they share.
 bundles:
-	for bundle in bundles/*; do cp -R LICENSE configs/bundle/. $$bundle; done
+	for bundle in bundles/*; do cp -R LICENSE configs/bundle/all/. $$bundle; done
+	for name in msh_cnn mfmpf; do cp -R configs/bundle/classifiers/. bundles/$$name; done
 
 lint: $(READY)
 	.venv/bin/ruff check .

@@ -1,7 +1,11 @@
 # PYTHONPATH=src makes a queued experiment or a second clone run its own code, not the installed copy.
 vars:
   - run: PYTHONPATH=src python -m lungfusion stage
-  - classifiers: [msh_cnn, mfmpf]
+  # Each bundle, and where the outliner that it is saved with comes from. lesion_seg falls back on the shipped weights.
+  - outliners:
+      lesion_seg: bundles/lesion_seg/models
+      msh_cnn: outputs/lesion_seg/detector
+      mfmpf: outputs/lesion_seg/detector
 
 stages:
   configure:
@@ -16,6 +20,7 @@ stages:
       - configs/recipes
       - bundles/msh_cnn/configs
       - bundles/mfmpf/configs
+      - bundles/lesion_seg/configs
     outs:
       - outputs/settings
       - outputs/linked.json:
@@ -47,57 +52,59 @@ stages:
       - outputs/split.json
 
   train:
-    foreach: ${classifiers}
+    foreach: ${outliners}
     do:
-      cmd: ${run} train ${item}
+      cmd: ${run} train ${key}
       deps:
         - outputs/store
         - outputs/split.json
-        - outputs/settings/${item}/train.json
-        - outputs/initial_weights/${item}.json
+        - outputs/settings/${key}/train.json
+        - outputs/initial_weights/${key}.json
       outs:
-        - outputs/${item}/training
+        - outputs/${key}/training
 
   calibrate:
-    foreach: ${classifiers}
+    foreach: ${outliners}
     do:
-      cmd: ${run} calibrate ${item}
+      cmd: ${run} calibrate ${key}
       deps:
         - outputs/store
         - outputs/split.json
-        - outputs/${item}/training
-        - outputs/settings/${item}/calibrate.json
+        - outputs/${key}/training
+        - ${item}
+        - outputs/settings/${key}/calibrate.json
       outs:
-        - outputs/${item}/detector
+        - outputs/${key}/detector
 
   evaluate:
-    foreach: ${classifiers}
+    foreach: ${outliners}
     do:
-      cmd: ${run} evaluate ${item}
+      cmd: ${run} evaluate ${key}
       deps:
         - outputs/store
         - outputs/split.json
-        - outputs/${item}/detector
-        - outputs/settings/${item}/evaluate.json
+        - outputs/${key}/detector
+        - outputs/settings/${key}/evaluate.json
       outs:
-        - outputs/${item}/evaluation
+        - outputs/${key}/evaluation
       metrics:
-        - outputs/${item}/metrics.json
+        - outputs/${key}/metrics.json
 
   package:
-    foreach: ${classifiers}
+    foreach: ${outliners}
     do:
-      cmd: ${run} package ${item}
+      cmd: ${run} package ${key}
       deps:
         - outputs/split.json
-        - outputs/${item}/detector
-        - outputs/${item}/metrics.json
-        - outputs/settings/${item}/package.json
-        - bundles/${item}/configs
-        - bundles/${item}/docs/data_license.txt
-        - bundles/${item}/LICENSE
+        - outputs/${key}/training
+        - outputs/${key}/detector
+        - outputs/${key}/metrics.json
+        - outputs/settings/${key}/package.json
+        - bundles/${key}/configs
+        - bundles/${key}/docs/data_license.txt
+        - bundles/${key}/LICENSE
       outs:
-        - outputs/${item}/package
+        - outputs/${key}/package
 
 plots:
   - FROC:
@@ -122,3 +129,4 @@ plots:
   - outputs/mfmpf/evaluation/froc.png
   - outputs/mfmpf/evaluation/misses.png
   - outputs/mfmpf/evaluation/levels.png
+  - outputs/lesion_seg/evaluation/outlines_0.png

@@ -58,7 +58,7 @@ def edit(path, old="", new="# edited\n"):
 
 
 def stale_stages():
-    """The stages that DVC finds out of date once the settings and hashes are written. Those downstream follow if an output changes."""
+    """The stages that DVC finds out of date once the hashes are written. Later ones follow if an output changes."""
     run("dvc", "repro", "hash_weights")
     return set(json.loads(run("dvc", "status", "--json")))
 

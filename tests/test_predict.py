@@ -18,7 +18,7 @@ import lungfusion
 from lungfusion.candidates.matching import hits
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.manifest import packaged_network
-from lungfusion.detection.predict import folder_name
+from lungfusion.reports.tables import folder_name
 from lungfusion.locations import MODELS, shipped_root
 from lungfusion.networks.weights import with_weights
 from lungfusion.scans.each import map_scans

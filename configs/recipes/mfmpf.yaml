@@ -3,6 +3,7 @@ sources:
   - {kind: lidc, candidates: marks, min_readers: 1, balanced: true, skip_unreadable: true}
 split: {test: 0.3, validation: 0.0, fusion: 0.3}
 evaluation: {protocol: mfmpf, fp_per_scan: null, candidates: listed}
+train_outlines: false
 mfmpf:
   epochs: 20  # not given, nor are the batch size and the learning rate
   steps_per_epoch: 15

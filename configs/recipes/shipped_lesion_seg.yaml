@@ -7,3 +7,5 @@ sources:
   - {kind: crops, path: tumours}
 # The seed puts the patient with a real mass in the test part.
 split: {test: 0.2, validation: 0.14, seed: 1}
+evaluation: {implanted_masses: 90}
+card: {public_patients: true}

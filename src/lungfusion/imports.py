@@ -58,7 +58,7 @@ def _public_names(init: Path) -> dict[str, str]:
 
 def _needs(module: Path) -> Iterator[Path | None]:
     data = {path.name: path for path in module.parent.iterdir() if path.is_file() and path.suffix != ".py"}
-    for node in ast.walk(_parsed(module)):
+    for node in (node for statement in _parsed(module).body if _runs(statement) for node in ast.walk(statement)):
         match node:
             case ast.Import(names):
                 yield from (_module_of(alias.name) for alias in names)
@@ -67,6 +67,10 @@ def _needs(module: Path) -> Iterator[Path | None]:
                 yield from (_module_of(".".join(filter(None, [*base, parent, alias.name]))) for alias in names)
             case ast.Constant(str(text)) if text in data:
                 yield data[text]
+
+
+def _runs(statement: ast.stmt) -> bool:
+    return not (isinstance(statement, ast.If) and ast.unparse(statement.test) == "TYPE_CHECKING")
 
 
 @cache

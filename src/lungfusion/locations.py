@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 MODELS = ("msh_cnn", "mfmpf")
+OUTLINER = "lesion_seg"
+BUNDLES = (*MODELS, OUTLINER)
 DEFAULT_MODEL = "msh_cnn"
 PACKAGE = Path(__file__).resolve().parent
 NOT_CODE = shutil.ignore_patterns("__pycache__", "project")

@@ -8,6 +8,7 @@ network::path: "@weights"
 validate::patients::part: "@part"
 run:
   - _target_: lungfusion.evaluation.score_part
+    bundle: "@bundle_root"
     network: "@network"
     views: "@views"
     scoring: "$monai.bundle.ConfigParser.load_config_file(@bundle_root + '/configs/scoring.yaml')"

@@ -1,4 +1,4 @@
-# Find nodules in a DICOM folder, a zip, a volume file or a folder of those files:
+# Find nodules and masses in a DICOM folder, a zip, a volume file or a folder of those files:
 #   python -m monai.bundle run --config_file configs/inference.yaml --bundle_root . --dataset_dir SCAN --output_dir out
 # The detector's settings are those that it was evaluated with, in models/manifest.json.
 
@@ -28,6 +28,7 @@ postprocessing:
   _target_: Compose
   transforms:
     - {_target_: lungfusion.transforms.SaveTablesd, output_dir: "@output_dir", candidates_file: "@candidates_file"}
+    - {_target_: lungfusion.transforms.SaveOutlinesd, output_dir: "@output_dir"}
 
 dataset:
   _target_: Dataset

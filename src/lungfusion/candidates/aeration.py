@@ -46,7 +46,7 @@ class _Landmarks:
             dome=base + DOME_HEIGHT_MM / PITCH_MM,
             top=top,
             neck=middle + NECK_ABOVE_MIDDLE_MM / PITCH_MM,
-            footprint=convex_hull(lung.any(axis=0)),
+            footprint=convex_hull(lung.max(axis=0)),
             gas_hu=np.clip(np.percentile(interior_hu, 25) - GAS_BELOW_LUNG_HU, *GAS_QUARTILE_HU),
         )
 
@@ -82,7 +82,7 @@ def _lung_components(air: Array, hu: Array, body: Array, room: Array) -> Array:
     interior = erode(air, 2)
     voxels, in_trunk, core, parenchyma = (
         np.bincount(labels[where], minlength=count + 1)
-        for where in (air, air & convex_hull(body.any(axis=0)), interior, interior & (hu > GAS_QUARTILE_HU[1]))
+        for where in (air, air & convex_hull(body.max(axis=0)), interior, interior & (hu > GAS_QUARTILE_HU[1]))
     )
     possible = np.flatnonzero(
         (in_trunk >= 0.8 * voxels) & (voxels * VOXEL_ML >= MIN_POCKET_ML) & (core * VOXEL_ML >= MIN_POCKET_CORE_ML)

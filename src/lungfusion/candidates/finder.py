@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from lungfusion.candidates.blobs import find_blobs
 from lungfusion.candidates.lungs import Lungs
-from lungfusion.candidates.merging import strongest_apart
+from lungfusion.candidates.thinning import strongest_apart
 from lungfusion.files import read_json
 from lungfusion.scans.scan import Array, Scan
 from lungfusion.tables import XYZ

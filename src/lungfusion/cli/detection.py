@@ -22,7 +22,7 @@ def predict(
     workers: Workers = None,
     ray_address: RayAddress = None,
 ) -> None:
-    """Find nodules. Writes scores.csv, findings.csv and a report for each scan."""
+    """Find nodules and masses. Writes scores.csv and findings.csv, and each scan's report and outlines."""
     from lungfusion.detection.predict import predict
 
     result = predict(

@@ -12,7 +12,7 @@ from lungfusion.errors import InputError, root_cause
 from lungfusion.parallel import hide_header_values
 
 app = typer.Typer(
-    help="Find lung nodules in chest CT. Research software, not a medical device.",
+    help="Find lung nodules and masses in chest CT. Research software, not a medical device.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -10,6 +10,7 @@ import typer
 class BundleName(StrEnum):
     msh_cnn = "msh_cnn"
     mfmpf = "mfmpf"
+    lesion_seg = "lesion_seg"
 
 
 MODEL_HELP = "msh_cnn or mfmpf (shipped weights), a package's folder, or a URI such as models:/msh_cnn@champion."

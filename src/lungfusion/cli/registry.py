@@ -9,7 +9,7 @@ import typer
 from lungfusion.cli.options import MODEL_HELP, Model, OutputFolder
 from lungfusion.cli.output import fail, print_table
 from lungfusion.errors import InputError
-from lungfusion.locations import DEFAULT_MODEL, project_root
+from lungfusion.locations import DEFAULT_MODEL, MODELS, project_root
 
 Reason = Annotated[str, typer.Option(help="Why; kept in the version's history.")]
 
@@ -21,7 +21,7 @@ def register(
     """Make each package a version in the MLflow registry."""
     from lungfusion.registry.registration import PACKAGE_TAG, register
 
-    packages = packages or sorted(map(str, project_root().glob("outputs/*/package")))
+    packages = packages or [str(path) for name in MODELS for path in project_root().glob(f"outputs/{name}/package")]
     if not packages:
         raise InputError("outputs: holds no package; run `dvc repro` first, or name a package")
     for package in packages:

@@ -1,5 +1,6 @@
 """`lungfusion stage ...`: what dvc.yaml runs."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -42,33 +43,31 @@ def split() -> None:
     split()
 
 
+def _run(stage: str, model: BundleName) -> None:
+    from lungfusion.pipeline.layout import stage_module
+
+    getattr(import_module(stage_module(stage, model.value)), stage)(model.value)
+
+
 @app.command()
 def train(model: BundleName) -> None:
     """Train every fold."""
-    from lungfusion.pipeline.train import train
-
-    train(model.value)
+    _run("train", model)
 
 
 @app.command()
 def calibrate(model: BundleName) -> None:
-    """Make each fold's weights a detector, and fit its threshold on validation patients."""
-    from lungfusion.pipeline.calibrate import calibrate
-
-    calibrate(model.value)
+    """Compile each fold's weights, and fit a detector's threshold on validation patients."""
+    _run("calibrate", model)
 
 
 @app.command()
 def evaluate(model: BundleName) -> None:
     """Score the test patients, and draw the plots."""
-    from lungfusion.pipeline.evaluate import evaluate
-
-    evaluate(model.value)
+    _run("evaluate", model)
 
 
 @app.command()
 def package(model: BundleName) -> None:
-    """Write the detector as a bundle, with its model card."""
-    from lungfusion.pipeline.package import package
-
-    package(model.value)
+    """Write the bundle, with its model card."""
+    _run("package", model)

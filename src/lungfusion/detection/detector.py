@@ -12,14 +12,18 @@ import torch
 
 from lungfusion.candidates.finder import RANKER, Ranker, find_candidates
 from lungfusion.candidates.lungs import Lungs, find_lungs
-from lungfusion.candidates.merging import merge_marks
+from lungfusion.candidates.thinning import strongest_apart
 from lungfusion.detection.engines import Engines, openvino_engines, torch_engines
 from lungfusion.detection.manifest import Manifest, read_manifest
-from lungfusion.detection.probe import require_same_answers
+from lungfusion.detection.merging import merge_marks
+from lungfusion.detection.outliner import Outliner
+from lungfusion.detection.probe import answer_probe, require_same_answers
+from lungfusion.detection.saved_outliner import load_outliner, outliner_package
+from lungfusion.detection.survey import Marks, Survey
 from lungfusion.errors import InputError
 from lungfusion.files import read_json
-from lungfusion.findings.measurement import measure
 from lungfusion.findings.reading import SCORE_COLUMNS, Reading, describe_findings
+from lungfusion.locations import MODELS, OUTLINER
 from lungfusion.networks.classifier import Classifier
 from lungfusion.networks.devices import pick_device
 from lungfusion.networks.weights import build_network, with_weights
@@ -30,19 +34,9 @@ from lungfusion.tables import XYZ
 
 BATCH_SIZE = {"cpu": 64, "cuda": 512}
 MAX_CANDIDATES_PER_SCAN = 50_000
-
-
-@dataclass(frozen=True)
-class Search:
-    """The places to score in one scan. The finder's have a `diameter_mm`, and their marks are merged."""
-
-    scan: Scan
-    lungs: Lungs | None
-    candidates: pd.DataFrame
-
-    @property
-    def points(self) -> Array:
-        return self.candidates[XYZ].to_numpy(float)
+MAX_DEPTH = 5  # times `candidates_per_scan`
+LAST_RANKS = 100
+NEW_PLACE_MM = 8.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +44,7 @@ class Detector:
     manifest: Manifest
     engines: Engines
     ranker: Ranker
+    outliner: Outliner
 
     @classmethod
     def load(cls, package: str | Path, network: Classifier | None = None, *, name: object = None) -> Self:
@@ -57,19 +52,28 @@ class Detector:
 
         It runs `network` if that is given; else the package's graphs on a CPU, or its weights on a GPU.
         """
-        detector = cls.assemble(read_manifest(Path(package)), Path(package), network)
-        require_same_answers(detector.manifest.probe, detector, name or package)
+        manifest, name = read_manifest(Path(package)), name or package
+        if manifest.name == OUTLINER:
+            raise InputError(
+                f"{name}: outlines for a detector, and finds no nodules itself; give {' or '.join(MODELS)}"
+            )
+        detector = cls.assemble(manifest, Path(package), network, name=name)
+        require_same_answers(manifest.probe, lambda: answer_probe(detector), name)
         return detector
 
     @classmethod
-    def assemble(cls, manifest: Manifest, package: Path, network: Classifier | None = None) -> Self:
+    def assemble(
+        cls, manifest: Manifest, package: Path, network: Classifier | None = None, *, name: object = None
+    ) -> Self:
         graph, device = manifest.path(package, "model.onnx"), pick_device()
-        if network is None and graph and device.type == "cpu":
+        if compiled := network is None and device.type == "cpu":
+            assert graph
             engines = openvino_engines(graph, manifest.path(package, "prefilter.onnx"))
         else:
             weights = manifest.path(package, "model.pt")
             engines = torch_engines(network or with_weights(build_network(manifest.network), weights, device))
-        return cls(manifest, engines, read_json(manifest.path(package, "ranker.json") or RANKER))
+        outliner = load_outliner(outliner_package(package, manifest), None if compiled else engines.device, name=name)
+        return cls(manifest, engines, read_json(manifest.path(package, "ranker.json") or RANKER), outliner)
 
     def with_settings(self, **changes: Any) -> Self:
         """The same network under other entries of the manifest."""
@@ -87,19 +91,30 @@ class Detector:
     ) -> Reading:
         """Read a scan at the finder's candidates, or at its rows of `supplied`. The names are for errors."""
         if supplied is not None:
-            search = _at_supplied(scan, supplied, supplied_name)
-        elif self.manifest.calibrated_on == "listed":
+            survey = self.survey_points(scan, _rows_for(scan, supplied, supplied_name))
+            return self._conclude(scan, _lungs_if_any(scan), survey)
+        if self.manifest.calibrated_on == "listed":
             raise InputError(
                 f"{self.manifest.version}: its threshold was fitted on listed candidates, not on the finder's; supply "
                 "candidates, or set `evaluation: {candidates: finder}` and run `dvc repro`, which does not retrain"
             )
-        else:
-            search = self.search(scan, name)
-        return self._conclude(search, self.decisions(scan, search.points))
+        lungs = find_lungs(scan, name)
+        return self._conclude(scan, lungs, self.survey(scan, lungs))
 
-    def search(self, scan: Scan, name: object = "scan", *, limit: int | None = None) -> Search:
-        lungs, limit = find_lungs(scan, name), limit or self.manifest.scoring.candidates_per_scan
-        return Search(scan, lungs, find_candidates(scan, lungs, limit, self.ranker))
+    def survey(self, scan: Scan, lungs: Lungs) -> Survey:
+        """Search for masses, and score the finder's best candidates. While those keep being nodules, it goes on."""
+        first = self.manifest.scoring.candidates_per_scan
+        ranked = find_candidates(scan, lungs, MAX_DEPTH * first, self.ranker)
+        points = ranked[XYZ].to_numpy()
+        decisions = self.decisions(scan, points[:first])
+        while (done := len(decisions)) < len(points) and _still_finding(
+            points[:done], self._is_finding(decisions[:, -1])
+        ):
+            decisions = np.concatenate([decisions, self.decisions(scan, points[done : done + 2 * LAST_RANKS])])
+        return Survey(ranked[: len(decisions)], decisions, self.outliner.find_masses(scan, lungs))
+
+    def survey_points(self, scan: Scan, candidates: pd.DataFrame) -> Survey:
+        return Survey(candidates[XYZ], self.decisions(scan, candidates[XYZ].to_numpy(float)))
 
     def decisions(self, scan: Scan, points: Array) -> Array:
         """For points in LPS millimetres, the logits of each of the manifest's `decisions`. The last is final."""
@@ -121,29 +136,62 @@ class Detector:
         """The calibrated probability that each point is a nodule."""
         return self.manifest.operating_point.probability(self.decisions(scan, points)[:, -1])
 
-    def marks(self, search: Search, logits: Array) -> Array:
-        """The positions of the candidates that are reported: of the finder's the best on each structure, else all."""
-        if "diameter_mm" not in search.candidates:
-            return np.arange(len(logits))
-        return merge_marks(search.points, logits, search.candidates.diameter_mm.to_numpy())
+    def marks(self, scan: Scan, survey: Survey) -> Marks:
+        """Every supplied candidate in its order, or one mark for each lesion, best first. Every mass is a finding."""
+        logits = survey.decisions[:, -1].astype(float)
+        table = survey.candidates[XYZ].assign(logit=logits, is_finding=self._is_finding(logits))
+        if survey.is_supplied:
+            return Marks(table, {})
+        point, diameters = self.manifest.operating_point, survey.candidates.diameter_mm.to_numpy()
+        for number, mass in enumerate(survey.masses, start=1):
+            table.loc[-number] = (*mass.centre, point.logit(mass.confidence), True)
+        points = table[XYZ].to_numpy(float)
+        reported, outlines = merge_marks(
+            points,
+            table.logit.to_numpy(float),
+            table.is_finding.to_numpy(bool),
+            dict(enumerate(survey.masses, start=len(logits))),
+            lambda rows: self.outliner.outline(scan, points[rows], diameters[rows]),
+        )
+        merged = table.iloc[list(reported)].assign(logit=np.array(list(reported.values()), float))
+        merged = merged.sort_values("logit", ascending=False, kind="stable")
+        return Marks(merged, {table.index[row]: outline for row, outline in outlines.items()})
 
-    def _conclude(self, search: Search, decisions: Array) -> Reading:
-        scan, manifest, logits = search.scan, self.manifest, decisions[:, -1]
-        point = manifest.operating_point
-        scores = search.candidates.assign(seriesuid=scan.seriesuid, probability=point.probability(logits))
-        scores = scores.iloc[self.marks(search, logits)][SCORE_COLUMNS]
-        found = scores[scores.probability > point.threshold].sort_values("probability", ascending=False, kind="stable")
-        outlines = [measure(scan, each) for each in found[XYZ].to_numpy(float)]
-        findings = describe_findings(found, outlines, scan, search.lungs)
-        levels = pd.DataFrame(decisions, search.candidates.index, manifest.decisions).loc[found.index]
-        return Reading(scan, search.lungs, manifest.version, point.threshold, scores, findings, outlines, levels)
+    def _is_finding(self, logits: Array) -> Array:
+        point = self.manifest.operating_point
+        return point.probability(logits) > point.threshold
+
+    def _conclude(self, scan: Scan, lungs: Lungs | None, survey: Survey) -> Reading:
+        manifest, point, marks = self.manifest, self.manifest.operating_point, self.marks(scan, survey)
+        scores = marks.table.assign(seriesuid=scan.seriesuid, probability=point.probability(marks.table.logit))
+        found = scores[scores.is_finding].sort_values("probability", ascending=False, kind="stable")[SCORE_COLUMNS]
+        if survey.is_supplied:
+            outlines = self.outliner.outline(scan, found[XYZ].to_numpy(float))
+        else:
+            outlines = [marks.outlines[row] for row in found.index]
+        findings = describe_findings(found, outlines, scan, lungs)
+        levels = pd.DataFrame(survey.decisions, survey.candidates.index, manifest.decisions).reindex(found.index)
+        return Reading(
+            scan, lungs, manifest.version, point.threshold, scores[SCORE_COLUMNS], findings, outlines, levels
+        )
 
 
-def _at_supplied(scan: Scan, supplied: pd.DataFrame, name: object) -> Search:
+def _still_finding(points: Array, is_finding: Array) -> bool:
+    """Whether many of the last candidates were findings in new places. Haze and noise give far fewer."""
+    rows = np.flatnonzero(is_finding)
+    new = rows[strongest_apart(points[rows], -rows, np.full(len(rows), NEW_PLACE_MM))]
+    return bool((new >= len(points) - LAST_RANKS).sum() >= LAST_RANKS / 4)
+
+
+def _rows_for(scan: Scan, supplied: pd.DataFrame, name: object) -> pd.DataFrame:
     rows = supplied.loc[supplied.seriesuid == scan.seriesuid, XYZ]
     if len(rows) > MAX_CANDIDATES_PER_SCAN:
         raise InputError(f"{name}: has over {MAX_CANDIDATES_PER_SCAN:,} candidates for one scan; split it")
     require_inside(scan, rows.to_numpy(float), rows.index, str(name))
+    return rows
+
+
+def _lungs_if_any(scan: Scan) -> Lungs | None:
     with suppress(InputError):
-        return Search(scan, find_lungs(scan), rows)
-    return Search(scan, None, rows)
+        return find_lungs(scan)
+    return None

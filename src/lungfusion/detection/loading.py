@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from lungfusion.detection.detector import Detector
 from lungfusion.errors import InputError
-from lungfusion.locations import DEFAULT_MODEL, MODELS, shipped_root
+from lungfusion.locations import BUNDLES, DEFAULT_MODEL, MODELS, shipped_root
 
 
 def load_model(model: str | Path = DEFAULT_MODEL) -> Detector:
@@ -19,7 +19,7 @@ def load_model(model: str | Path = DEFAULT_MODEL) -> Detector:
 @contextmanager
 def open_package(model: str | Path) -> Iterator[Path]:
     """The folder of a package. One from a registry is deleted afterwards."""
-    if model in MODELS:
+    if model in BUNDLES:
         yield shipped_root() / "bundles" / model
     elif str(model).startswith(("models:/", "runs:/")):
         from lungfusion.tracking.registry import download_package

@@ -10,6 +10,7 @@ from lungfusion.detection.scoring import Scoring
 from lungfusion.errors import InputError
 from lungfusion.files import hash_file, hash_values, read_versioned, write_json
 from lungfusion.networks.classifier import Classifier
+from lungfusion.networks.network import Network
 from lungfusion.networks.weights import build_network, describe_network
 from lungfusion.scans.views import Views
 
@@ -27,6 +28,8 @@ class Manifest:
     operating_point: OperatingPoint = field(default_factory=OperatingPoint)
     calibrated_on: CandidateSource | None = None
     """The candidates that the threshold holds for, if that was recorded."""
+    outliner: str | None = None
+    """The version of the lesion_seg package in the folder of that name. Without one, the shipped one outlines."""
     public_patients: bool = False
     """Whether an export may say which patients the weights saw."""
     metrics: dict[str, Any] = field(default_factory=dict)
@@ -40,19 +43,22 @@ class Manifest:
 
     @classmethod
     def of(cls, name: str, network: Classifier, views: Views, scoring: Scoring) -> Self:
-        """An uncalibrated detector's, which has no files yet."""
+        """An uncalibrated detector's, which has no files yet, and calls no candidate a finding."""
         return cls(
             name=name,
             network=describe_network(network),
             views=views.describe(),
             decisions=network.decision_names(),
+            operating_point=OperatingPoint(threshold=1.0),
             scoring=replace(scoring, prefilter=scoring.prefilter and network.has_prefilter()),
         )
 
     @property
     def version(self) -> str:
         """Names these weights, with this lineage and these settings, wherever they are copied."""
-        content = hash_values(self.sha256, self.views, asdict(self.scoring), asdict(self.operating_point))
+        content = hash_values(
+            self.sha256, self.views, asdict(self.scoring), asdict(self.operating_point), self.outliner
+        )
         return self.registered_as or f"{self.name}-{content[:12]}"
 
     def path(self, package: Path, name: str) -> Path | None:
@@ -90,6 +96,6 @@ def read_manifest(package: Path) -> Manifest:
     return manifest
 
 
-def packaged_network(package: str) -> Classifier:
+def packaged_network(package: str) -> Network:
     """The package's network, without its weights."""
     return build_network(read_manifest(Path(package)).network)

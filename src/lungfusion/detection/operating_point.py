@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from lungfusion.scans.scan import Array
 
@@ -24,3 +25,8 @@ class OperatingPoint:
         excess = np.maximum(np.abs(scaled) - LINEAR_LOGITS, 0)
         scaled -= np.sign(scaled) * (excess - np.log1p(excess))
         return 1 / (1 + np.exp(-scaled))
+
+    def logit(self, probability: float) -> float:
+        """The logit that has this probability, short of the extremes."""
+        odds = np.clip(special.logit(probability), -LINEAR_LOGITS, LINEAR_LOGITS)
+        return float((odds - self.intercept) / self.slope)

@@ -1,7 +1,6 @@
 """Predict for many scans, and write what was found."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +12,10 @@ from lungfusion.candidates.files import no_match, read_candidates
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.loading import open_package
 from lungfusion.errors import InputError
-from lungfusion.files import atomic, hash_values
+from lungfusion.files import atomic
 from lungfusion.locations import DEFAULT_MODEL
-from lungfusion.reports.html import render_html
-from lungfusion.reports.tables import joined, write_tables
+from lungfusion.reports.files import REPORT_FILES, render_reports
+from lungfusion.reports.tables import folder_name, joined, write_tables
 from lungfusion.scans.each import map_scans
 from lungfusion.scans.scan import Scan
 
@@ -52,7 +51,7 @@ def predict(
     ray_address: str | None = None,
     raise_errors: bool = True,
 ) -> Predictions:
-    """Find nodules in each scan. With `output`, also write the tables and each scan's reports there.
+    """Find nodules and masses in each scan. With `output`, also write the tables and each scan's reports there.
 
     A bad scan does not stop the rest. Once they are done and written it raises `InputError`, or
     without `raise_errors` it is listed in `errors`. With `workers` above 1, or None for as many as suit
@@ -89,13 +88,6 @@ def predict(
     return predictions
 
 
-def folder_name(seriesuid: str) -> str:
-    """The seriesuid itself, unless it could steer a path or take a table's place."""
-    if re.fullmatch(r"[^./\\\0-\x1f][^/\\\0-\x1f]*", seriesuid) and len(os.fsencode(seriesuid)) < 200:
-        return seriesuid + ("_" if seriesuid.lower() in ("scores.csv", "findings.csv") else "")
-    return re.sub(r"[^A-Za-z0-9-]", "_", seriesuid)[:60] + "-" + hash_values(seriesuid)[:8]
-
-
 def _detector_at(package: Path, name: object = None) -> Detector:
     """Each process compiles a package once, and again if it is rewritten."""
     manifest = package / "models" / "manifest.json"
@@ -113,20 +105,13 @@ def _predict_one(
     if supplied is not None and not (supplied.seriesuid == scan.seriesuid).any():
         return None
     reading = _detector_at(package).detect(scan, path, supplied, supplied_name)
-    reports = {"report.html": render_html(reading).encode(errors="replace")} if with_reports else {}
-    errors = []
-    if with_reports and scan.dicom_frames:
-        from lungfusion.reports.structured import render_structured_report
-
-        try:
-            reports["findings.dcm"] = render_structured_report(reading)
-        except (AttributeError, KeyError, TypeError, ValueError):  # highdicom's messages quote header values
-            errors.append(f"{path}: its DICOM headers are too faulty for findings.dcm; the other outputs are complete")
-    return _Result(reading.scores, reading.findings, reports, errors)
+    reports, faults = render_reports(reading) if with_reports else ({}, [])
+    return _Result(reading.scores, reading.findings, reports, [f"{path}: {fault}" for fault in faults])
 
 
 def _write_reports(folder: Path, reports: dict[str, bytes]) -> None:
-    (folder / "findings.dcm").unlink(missing_ok=True)
+    for stale in set(REPORT_FILES) - set(reports):
+        (folder / stale).unlink(missing_ok=True)
     while reports:
         name, content = reports.popitem()
         with atomic(folder / name) as partial_file:

@@ -29,7 +29,7 @@ ROC_POINTS = 500
 
 
 def write_report(name: str, scored: Scored, threshold: float, folder: Path) -> dict[str, Any]:
-    """Returns the metrics. Each candidate needs a `probability`, and a `margin` that is above zero for a finding."""
+    """Returns the metrics. `scored` must be calibrated."""
     test, baseline, rows = scored.patients, intensity_baseline(scored), scored.labelled
     froc, with_crops, baseline_froc = (
         scored.froc("probability"),
@@ -41,9 +41,9 @@ def write_report(name: str, scored: Scored, threshold: float, folder: Path) -> d
     metrics["baseline"] = {"cpm": baseline_froc.cpm(), "auc": rank_metrics(baseline)["auc"]}
     if (test.volumes.kind == "crop").any():
         curves[f"{name}, with crops"] = with_crops
-        at_threshold = scored.froc("margin", crops=True).above(0)["sensitivity"]
+        at_threshold = scored.froc("finding", crops=True).above(0)["sensitivity"]
         metrics["with_crops"] = headline(with_crops) | {"sensitivity_at_threshold": at_threshold}
-    metrics["at_threshold"] = scored.froc("margin").above(0) | {"threshold": threshold}
+    metrics["at_threshold"] = scored.froc("finding").above(0) | {"threshold": threshold}
     metrics["classification"] = classification(rows["class"].to_numpy(), rows.logit.to_numpy(), 0, froc.scans)
 
     data = "phantoms" if (test.volumes.dataset == "phantoms").all() else "scans"

@@ -1,68 +1,87 @@
 """Run a detector over a store's patients, and keep what it said of every candidate."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from lungfusion.candidates.lungs import find_lungs
 from lungfusion.candidates.matching import clearly_labelled, hits
 from lungfusion.datasets.store import Store
-from lungfusion.detection.detector import Detector, Search
+from lungfusion.detection.detector import Detector
 from lungfusion.detection.manifest import CandidateSource
+from lungfusion.detection.operating_point import OperatingPoint
+from lungfusion.detection.survey import Survey
 from lungfusion.evaluation.froc import Froc, match
 from lungfusion.parallel import progress
 from lungfusion.tables import POINT, XYZ
 
-COLUMNS = {"volume": int, **dict.fromkeys([*XYZ, "logit"], float), "class": int, "nodule": int}
-COLUMNS |= {"labelled": bool, "reported": bool}
+CANDIDATE_COLUMNS = {
+    "volume": int,
+    **dict.fromkeys([*XYZ, "logit"], float),
+    "class": int,
+    "nodule": int,
+    "labelled": bool,
+}
+MARK_COLUMNS = {"volume": int, **dict.fromkeys([*XYZ, "logit"], float), "is_finding": bool}
 
 
 @dataclass(frozen=True, eq=False)
 class Scored:
     patients: Store
+    surveys: dict[int, Survey]
+    """By volume."""
     candidates: pd.DataFrame
-    """With each one's `logit` and `class`; the `nodule` that it is on, or -1; whether it is plainly `labelled`; and
-    whether it is `reported`, or merged into a better mark."""
+    """With each one's `logit` and `class`, the `nodule` that it is on or -1, and whether it is plainly `labelled`."""
     decisions: pd.DataFrame
     """The logits of every level, for the same rows."""
+    marks: pd.DataFrame
+    """What `predict` would write to `scores.csv` for the whole scans, and each crop's one mark."""
 
     @classmethod
     def pooled(cls, store: Store, parts: Iterable[Self]) -> Self:
         parts = list(parts)
         return cls(
             store.select({patient for part in parts for patient in part.patients.volumes.patient_id}),
-            pd.concat([part.candidates for part in parts], ignore_index=True),
-            pd.concat([part.decisions for part in parts], ignore_index=True),
+            {volume: survey for part in parts for volume, survey in part.surveys.items()},
+            *(
+                pd.concat([getattr(part, name) for part in parts], ignore_index=True)
+                for name in ("candidates", "decisions", "marks")
+            ),
         )
 
-    def with_columns(self, **columns: object) -> Self:
-        return replace(self, candidates=self.candidates.assign(**columns))
+    def marked_by(self, detector: Detector) -> Self:
+        """The same surveys, merged at this detector's threshold."""
+        tables = [
+            detector.marks(self.patients.scan(volume), survey).table.assign(volume=volume)
+            for volume, survey in self.surveys.items()
+        ]
+        return replace(self, marks=_joined(tables, MARK_COLUMNS))
+
+    def calibrated(self, point: OperatingPoint) -> Self:
+        """With a `probability` for each mark, and a `finding` of 1 or 0."""
+        columns = {"probability": point.probability(self.marks.logit), "finding": self.marks.is_finding.astype(float)}
+        return replace(self, marks=self.marks.assign(**columns))
 
     @property
     def labelled(self) -> pd.DataFrame:
         return self.candidates[self.candidates.labelled]
 
-    @property
-    def marks(self) -> pd.DataFrame:
-        """What `predict` would write to `scores.csv` for the whole scans."""
-        return self.patients.of_kind(self.candidates[self.candidates.reported], "scan")
-
     def froc(self, score: str = "logit", *, crops: bool = False) -> Froc:
-        """By the column `score`. With `crops`, their nodules count too, each scored at its annotated centre."""
-        patients, marks = self.patients, self.marks
+        """By the marks' column `score`. With `crops`, their nodules count too, each scored at its annotated centre."""
+        patients, marks = self.patients, self.marks.assign(score=self.marks[score])
         scans = list(patients.volumes.index[patients.volumes.kind == "scan"])
-        froc = match(marks.assign(score=marks[score]), patients.nodules, patients.excluded, scans, "volume")
+        froc = match(patients.of_kind(marks, "scan"), patients.nodules, patients.excluded, scans, "volume")
         if not crops:
             return froc
-        cubes = patients.of_kind(self.candidates, "crop")
-        cubes = cubes.assign(score=cubes[score], diameter_mm=patients.nodules.diameter_mm[cubes.nodule].to_numpy())
+        cubes = patients.of_kind(marks, "crop").merge(patients.nodules[["volume", "diameter_mm"]], on="volume")
         return froc.with_crops(cubes, patients.volumes.patient_id[cubes.volume].to_numpy())
 
     def submission(self) -> pd.DataFrame:
-        """The marks in LUNA16's form. They need a `probability`."""
-        marks = self.marks
+        """The whole scans' marks in LUNA16's form. They must be `calibrated`."""
+        marks = self.patients.of_kind(self.marks, "scan")
         return marks.assign(seriesuid=self.patients.volumes.seriesuid[marks.volume].to_numpy())[[*POINT, "probability"]]
 
 
@@ -70,31 +89,36 @@ def score_patients(detector: Detector, patients: Store, source: CandidateSource 
     """Whole scans are searched as raw ones are, unless the `source` is "listed" and the store has a list for them."""
     volumes = patients.volumes[patients.volumes.kind != "donor"]
     listed = listed_scans(patients) if source == "listed" else set()
-    tables, decisions = [], [np.empty((0, len(detector.manifest.decisions)), np.float32)]
+    surveys, tables = {}, []
     for volume, kind in progress(volumes.kind.items(), "scoring", len(volumes)):
         scan, nodules = patients.scan(volume), patients.nodules[patients.nodules.volume == volume]
         if kind == "scan" and volume not in listed:
-            search = detector.search(scan, "a scan of the store")
-            excluded = patients.excluded[patients.excluded.volume == volume]
-            labels = hits(search.points, nodules).any(axis=1)
-            labelled = clearly_labelled(search.points, nodules, excluded)
+            survey = detector.survey(scan, find_lungs(scan, "a scan of the store"))
+            labels = hits(survey.points, nodules).any(axis=1)
+            labelled = clearly_labelled(survey.points, nodules, patients.excluded[patients.excluded.volume == volume])
         else:
             rows = patients.candidates[(patients.candidates.volume == volume) & patients.candidates.scored]
-            search, labels, labelled = Search(scan, None, rows[XYZ]), rows["class"].to_numpy(), rows.trained.to_numpy()
-        decisions.append(detector.decisions(scan, search.points))
-        logits = decisions[-1][:, -1]
+            survey, labels, labelled = detector.survey_points(scan, rows), rows["class"].to_numpy(), rows.trained
+        surveys[volume] = survey
         tables.append(
-            search.candidates[XYZ].assign(
+            survey.candidates[XYZ].assign(
                 **{"class": labels},
                 volume=volume,
-                nodule=np.where(hits(search.points, nodules), nodules.index, -1).max(axis=1, initial=-1),
+                nodule=np.where(hits(survey.points, nodules), nodules.index, -1).max(axis=1, initial=-1),
                 labelled=labelled,
-                logit=logits,
-                reported=np.isin(np.arange(len(logits)), detector.marks(search, logits)),
+                logit=survey.decisions[:, -1],
             )
         )
-    candidates = pd.concat(tables or [pd.DataFrame(columns=list(COLUMNS))], ignore_index=True).astype(COLUMNS)
-    return Scored(patients, candidates, pd.DataFrame(np.concatenate(decisions), columns=detector.manifest.decisions))
+    names = detector.manifest.decisions
+    logits = np.concatenate([np.empty((0, len(names)), np.float32), *(each.decisions for each in surveys.values())])
+    candidates = _joined(tables, CANDIDATE_COLUMNS)
+    return Scored(patients, surveys, candidates, pd.DataFrame(logits, columns=names), candidates[:0]).marked_by(
+        detector
+    )
+
+
+def _joined(tables: list[pd.DataFrame], columns: Mapping[str, type]) -> pd.DataFrame:
+    return pd.concat(tables or [pd.DataFrame(columns=list(columns))], ignore_index=True).astype(columns)
 
 
 def listed_scans(store: Store) -> set[int]:

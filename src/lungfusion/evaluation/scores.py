@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from lungfusion.candidates.merging import MIN_MERGE_RADIUS_MM, strongest_apart
+from lungfusion.candidates.thinning import strongest_apart
+from lungfusion.detection.merging import SAME_PLACE_MM
 from lungfusion.evaluation.froc import Froc
 from lungfusion.evaluation.scored import Scored
 from lungfusion.scans.scan import Array
@@ -74,12 +75,11 @@ def level_table(scored: Scored) -> pd.DataFrame:
 
 def intensity_baseline(scored: Scored) -> Scored:
     """The same candidates, scored by their mean HU: all that a threshold could use."""
-    candidates = scored.candidates.copy()
+    candidates, marks = scored.candidates.copy(), []
     for volume, rows in candidates.groupby("volume"):
         scan, points = scored.patients.scan(volume), rows[XYZ].to_numpy()
         means = np.array([scan.around(point, BASELINE_RADIUS_MM).hu.mean() for point in points])
         candidates.loc[rows.index, "logit"] = means
-        if not rows.reported.all():  # the detector's marks were merged, so these are too
-            kept = strongest_apart(points, means, np.full(len(rows), MIN_MERGE_RADIUS_MM))
-            candidates.loc[rows.index, "reported"] = np.isin(np.arange(len(rows)), kept)
-    return replace(scored, candidates=candidates)
+        apart = strongest_apart(points, means, np.full(len(rows), SAME_PLACE_MM))
+        marks += list(rows.index if scored.surveys[volume].is_supplied else rows.index[apart])
+    return replace(scored, candidates=candidates, marks=candidates.loc[marks])

@@ -9,7 +9,6 @@ import torch
 
 from lungfusion import networks
 from lungfusion.errors import InputError
-from lungfusion.networks.classifier import Classifier
 from lungfusion.networks.network import Network
 
 AnyNetwork = TypeVar("AnyNetwork", bound=Network)
@@ -20,7 +19,7 @@ def describe_network(network: Network) -> dict[str, Any]:
     return {"kind": type(network).__name__, **network.settings}
 
 
-def build_network(description: Mapping[str, Any]) -> Classifier:
+def build_network(description: Mapping[str, Any]) -> Any:
     settings = dict(description)
     return getattr(networks, settings.pop("kind"))(**settings)
 

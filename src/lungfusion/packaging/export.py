@@ -2,6 +2,7 @@
 
 import shutil
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,11 +11,13 @@ from monai.data import save_net_with_metadata
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.loading import open_package
 from lungfusion.detection.manifest import PACKAGE_FORMAT, Manifest, read_manifest
+from lungfusion.detection.saved_outliner import load_outliner, outliner_package
 from lungfusion.files import atomic, read_json, read_yaml, require_empty, write_json
-from lungfusion.locations import copy_code
+from lungfusion.locations import OUTLINER, copy_code
 from lungfusion.networks.weights import build_network, with_weights
 from lungfusion.packaging.configs import apply_overrides
 from lungfusion.packaging.format_2 import upgrade_package
+from lungfusion.packaging.saving import carry_outliner
 from lungfusion.tracking.lineage import UNKNOWN_PATIENTS
 
 MAX_FILE_BYTES = 25 << 20
@@ -27,14 +30,15 @@ def export(model: str, output: Path) -> tuple[Path, list[Path]]:
     require_empty(output)
     require_empty(archive)
     with open_package(model) as package, atomic(output) as bundle:
-        Detector.load(package, name=model)  # the code that goes into the export must answer as the package's did
+        # The code that goes into the export must answer as the package's did.
+        (load_outliner if read_manifest(package).name == OUTLINER else Detector.load)(package, name=model)
         left_out = shutil.ignore_patterns("lungfusion", "model.ts")  # of an earlier export
         shutil.copytree(package, bundle, ignore=left_out, copy_function=shutil.copyfile)
         if read_manifest(bundle).format_version < PACKAGE_FORMAT:
             upgrade_package(bundle)
-        manifest = read_manifest(bundle)
-        if not manifest.public_patients:
-            _withhold_patients(bundle, manifest)
+        manifest = _withhold_patients(bundle)
+        if manifest.name != OUTLINER:
+            manifest = _with_outliner(bundle, manifest)
         copy_code(bundle)
         _write_json_configs(bundle, manifest)
         network = with_weights(build_network(manifest.network), bundle / "models" / "model.pt")
@@ -45,14 +49,24 @@ def export(model: str, output: Path) -> tuple[Path, list[Path]]:
             )
     with atomic(archive) as partial:
         shutil.make_archive(str(partial.with_suffix("")), "zip", output.parent, output.name)
-    return archive, [path for path in (output / "models").iterdir() if path.stat().st_size > MAX_FILE_BYTES]
+    return archive, [path for path in output.rglob("models/*") if path.stat().st_size > MAX_FILE_BYTES]
 
 
-def _withhold_patients(bundle: Path, manifest: Manifest) -> None:
-    """A short ID can be guessed from its hash."""
-    path = bundle / "models" / "lineage.json"
-    write_json(path, read_json(path) | {"seen": [], UNKNOWN_PATIENTS: True})
-    manifest.with_files(bundle).write(bundle)
+def _withhold_patients(package: Path) -> Manifest:
+    """Unless they are public, since a short ID can be guessed from its hash."""
+    manifest, path = read_manifest(package), package / "models" / "lineage.json"
+    if not manifest.public_patients:
+        write_json(path, read_json(path) | {"seen": [], UNKNOWN_PATIENTS: True})
+        (manifest := manifest.with_files(package)).write(package)
+    return manifest
+
+
+def _with_outliner(bundle: Path, manifest: Manifest) -> Manifest:
+    """An export cannot fall back on the shipped one."""
+    if manifest.outliner is None:
+        carry_outliner(outliner_package(bundle, manifest), bundle)
+    (manifest := replace(manifest, outliner=_withhold_patients(bundle / OUTLINER).version)).write(bundle)
+    return manifest
 
 
 def _write_json_configs(bundle: Path, manifest: Manifest) -> None:

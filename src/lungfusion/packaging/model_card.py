@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lungfusion.detection.manifest import Manifest
+from lungfusion.locations import OUTLINER
 
 TEMPLATES = Environment(
     loader=PackageLoader("lungfusion.packaging", ""), undefined=StrictUndefined, keep_trailing_newline=True
@@ -15,9 +16,19 @@ TEMPLATES = Environment(
 @dataclass(frozen=True)
 class Card:
     notes: str
-    patient_count: int
-    public_patients: list[str]
+    patients: list[str]
+    is_public: bool
+    """Whether the card may name the patients."""
 
     def render(self, manifest: Manifest, metadata: dict[str, Any], lineage: dict[str, Any]) -> str:
-        template = TEMPLATES.get_template("model_card.md.jinja")
-        return template.render(card=self, model=manifest, metrics=manifest.metrics, metadata=metadata, lineage=lineage)
+        template = TEMPLATES.get_template(
+            "outliner_card.md.jinja" if manifest.name == OUTLINER else "detector_card.md.jinja"
+        )
+        return template.render(
+            layout="model_card.md.jinja",
+            card=self,
+            model=manifest,
+            metrics=manifest.metrics,
+            metadata=metadata,
+            lineage=lineage,
+        )

@@ -6,29 +6,34 @@ from pathlib import Path
 
 from lungfusion.candidates.finder import RANKER
 from lungfusion.detection.detector import Detector
-from lungfusion.detection.manifest import Manifest
+from lungfusion.detection.manifest import Manifest, read_manifest
 from lungfusion.detection.probe import answer_probe
 from lungfusion.detection.scoring import Scoring
-from lungfusion.files import write_json
+from lungfusion.locations import OUTLINER
 from lungfusion.networks.weights import build_network, with_weights
 from lungfusion.packaging.graphs import export_graph
 from lungfusion.scans.views import build_views
-from lungfusion.tracking.lineage import finished_lineage, source_state
+from lungfusion.tracking.lineage import copy_training
 
 
-def compile_detector(training: Path, scoring: Scoring, folder: Path) -> Detector:
+def compile_detector(training: Path, scoring: Scoring, outliner: Path, folder: Path) -> Detector:
     """Write all but the manifest to `folder`/models. The detector is uncalibrated, and runs those very files."""
-    lineage, models = finished_lineage(training), folder / "models"
-    # Scoring code and settings shape the findings as much as the training's did.
-    write_json(models / "lineage.json", lineage | {"dirty": lineage["dirty"] or source_state()["dirty"]})
-    shutil.copyfile(training / "model.pt", models / "model.pt")
+    lineage, models = copy_training(training, folder), folder / "models"
     shutil.copyfile(RANKER, models / "ranker.json")
     network, views = with_weights(build_network(lineage["network"]), models / "model.pt"), build_views(lineage["views"])
-    manifest = Manifest.of(lineage["model"], network, views, scoring)
+    manifest = replace(
+        Manifest.of(lineage["model"], network, views, scoring), outliner=carry_outliner(outliner, folder)
+    )
     export_graph(network, "decisions", views.offsets.shape[:-1], models / "model.onnx")
     if manifest.scoring.prefilter:
         export_graph(network, "prefilter", views.offsets.shape[:-1], models / "prefilter.onnx")
     return Detector.assemble(manifest.with_files(folder), folder)
+
+
+def carry_outliner(outliner: Path, package: Path) -> str:
+    """Copy lesion_seg's files into a detector's package. Returns its version."""
+    shutil.copytree(outliner / "models", package / OUTLINER / "models", copy_function=shutil.copyfile)
+    return read_manifest(package / OUTLINER).version
 
 
 def save_detector(detector: Detector, folder: Path) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 from lungfusion.errors import InputError
 from lungfusion.files import hash_values, read_yaml, write_json
 from lungfusion.imports import hash_code, names_in
-from lungfusion.locations import MODELS
-from lungfusion.pipeline.layout import LINKED, WEIGHT_LINKS, bundle_folder, stage_file
+from lungfusion.locations import BUNDLES, OUTLINER
+from lungfusion.pipeline.layout import LINKED, WEIGHT_LINKS, bundle_folder, stage_file, stage_module
 from lungfusion.pipeline.links import link_to
 from lungfusion.pipeline.settings import Recipe, resolve, scoring_settings, train_overrides
 
@@ -16,7 +16,7 @@ def configure(params_file: Path) -> None:
     recipe = resolve(params_file)
     _write("prepare", "", {"sources": [source.model_dump() for source in recipe.sources]})
     _write("split", "", recipe.split.model_dump())
-    parents = {model: _configure_model(model, recipe) for model in MODELS}
+    parents = {model: _configure_model(model, recipe) for model in BUNDLES}
     link_to({f"{model}-{path.name}": path for model in parents for path in parents[model]}, WEIGHT_LINKS)
     write_json(LINKED, {model: list(map(str, paths)) for model, paths in parents.items()})
 
@@ -25,13 +25,21 @@ def _configure_model(model: str, recipe: Recipe) -> list[Path]:
     """Returns the files of its starting weights."""
     overrides, config = train_overrides(recipe, model), read_yaml(bundle_folder(model) / "configs" / "train.yaml")
     parent = _parent_files(model, (config | overrides)["initial_weights"])
-    _write("train", model, overrides, names_in([config, overrides]), config=hash_values(config))
-
-    network, evaluation = names_in(config["network_def"]), recipe.evaluation
-    calibration = {"scoring": scoring_settings(recipe, model), **evaluation.model_dump(exclude={"protocol"})}
+    network = names_in(config["network_def"])
+    training: dict[str, Any] = {"overrides": overrides}
+    calibration: dict[str, Any] = {"scoring": scoring_settings(recipe, model)}
+    evaluation: dict[str, Any] = {"protocol": recipe.evaluation.protocol}
+    if model == OUTLINER:
+        training |= {"wanted": recipe.train_outlines}
+        evaluation |= {"implanted_masses": recipe.evaluation.implanted_masses}
+    else:
+        calibration |= recipe.evaluation.model_dump(include={"fp_per_scan", "candidates"})
+    _write("train", model, training, names_in([config, overrides]), config=hash_values(config))
     _write("calibrate", model, calibration, network)
-    _write("evaluate", model, {"protocol": evaluation.protocol}, network)
-    _write("package", model, {"overrides": overrides, "card": recipe.card.model_dump()})
+    _write("evaluate", model, evaluation, network)
+    _write(
+        "package", model, {"overrides": overrides, "scoring": calibration["scoring"], "card": recipe.card.model_dump()}
+    )
     return parent
 
 
@@ -45,5 +53,5 @@ def _parent_files(model: str, weights: str | None) -> list[Path]:
 
 def _write(stage: str, model: str, settings: dict[str, Any], names: list[str] | None = None, **hashes: Any) -> None:
     """`names` are what the stage's configs point at, beyond what its module imports."""
-    code = hash_code([f"lungfusion.pipeline.{stage}", *(names or [])])
+    code = hash_code([stage_module(stage, model), *(names or [])])
     write_json(stage_file(stage, model), {"settings": settings, **hashes, "code": code})

@@ -14,10 +14,11 @@ from lungfusion.evaluation.report import write_report
 from lungfusion.evaluation.scored import Scored, listed_scans, score_patients
 from lungfusion.evaluation.scores import headline, headline_cpms
 from lungfusion.files import atomic, read_json, write_json
+from lungfusion.locations import OUTLINER
 from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, read_settings
 from lungfusion.tables import write_table
 from lungfusion.tracking.evaluations import log_evaluation
-from lungfusion.tracking.lineage import fingerprints
+from lungfusion.tracking.lineage import seen_patients
 
 
 def evaluate(model: str) -> None:
@@ -30,13 +31,17 @@ def evaluate(model: str) -> None:
     packaged = detectors[packaged_fold(folds)].manifest
     point = packaged.operating_point
 
-    by_fold = {fold: _score(detectors[fold], patients, point) for fold, patients in tests.items()}
-    scored = Scored.pooled(store, by_fold.values())
+    source = packaged.calibrated_on or "finder"
+    by_fold = {fold: score_patients(detectors[fold], patients, source) for fold, patients in tests.items()}
+    # All folds share the packaged scale, so that their marks pool. Each has called its findings by its own threshold.
+    scored = Scored.pooled(store, by_fold.values()).calibrated(point)
     if scored.labelled["class"].nunique() < 2 or not scored.patients.has_scans():
         raise InputError(f"{SPLIT}: the test part needs whole scans, nodules and other candidates; enlarge it")
     with atomic(folder := OUTPUTS / model / "evaluation") as partial:
         metrics = write_report(model, scored, point.threshold, partial)
         metrics["folds"] = len(tests)
+        seen = [seen_patients(patients, _lineage(model, fold, OUTLINER)) for fold, patients in tests.items()]
+        metrics["patients_seen_by_outliner"] = sum(map(len, seen))
         metrics["prefilter"] = {"used": packaged.scoring.prefilter} | _prefilter_cost(detectors, by_fold, scored)
         if len(tests) > 1:  # settings tend to be tuned on the first fold
             metrics["without_first_fold"] = headline_cpms(Scored.pooled(store, list(by_fold.values())[1:]))
@@ -53,25 +58,16 @@ def evaluate(model: str) -> None:
     )
 
 
-def _lineage(model: str, fold: str) -> dict[str, Any]:
-    return read_json(OUTPUTS / model / "detector" / fold / "models" / "lineage.json")
+def _lineage(model: str, fold: str, carried: str = "") -> dict[str, Any]:
+    return read_json(OUTPUTS / model / "detector" / fold / carried / "models" / "lineage.json")
 
 
 def _require_unseen(model: str, fold: str, test: Store) -> None:
-    if not fingerprints(test).isdisjoint(_lineage(model, fold)["seen"]):
+    if seen_patients(test, _lineage(model, fold)):
         raise InputError(
             f"{model}: saw test patients in training, through initial_weights or a repeated scan; "
             "start from other weights, or leave those patients out"
         )
-
-
-def _score(detector: Detector, test: Store, packaged: OperatingPoint) -> Scored:
-    """All folds share the packaged scale, so that their marks pool. Each keeps its own threshold for its findings."""
-    scored, own = score_patients(detector, test, detector.manifest.calibrated_on or "finder"), detector.manifest
-    logits, point = scored.candidates.logit, own.operating_point
-    return scored.with_columns(
-        probability=packaged.probability(logits), margin=point.probability(logits) - point.threshold
-    )
 
 
 def _prefilter_cost(detectors: Mapping[str, Detector], by_fold: Mapping[str, Scored], pooled: Scored) -> dict[str, int]:
@@ -86,6 +82,5 @@ def _prefilter_cost(detectors: Mapping[str, Detector], by_fold: Mapping[str, Sco
 
 def _on_listed(scored: Scored, point: OperatingPoint, folder: Path) -> dict[str, Any]:
     """The data set's own candidates give the figure that a challenge asks for."""
-    scored = scored.with_columns(probability=point.probability(scored.candidates.logit))
-    write_table(folder / "submission_listed.csv", scored.submission())
+    write_table(folder / "submission_listed.csv", scored.calibrated(point).submission())
     return headline(scored.froc())

@@ -5,6 +5,7 @@ from typing import Any
 
 from lungfusion.errors import InputError
 from lungfusion.files import read_json
+from lungfusion.locations import OUTLINER
 
 OUTPUTS = Path("outputs")
 STORE = OUTPUTS / "store"
@@ -26,3 +27,9 @@ def read_settings(stage: str, model: str = "") -> dict[str, Any]:
 
 def bundle_folder(model: str) -> Path:
     return Path("bundles", model)
+
+
+def stage_module(stage: str, model: str = "") -> str:
+    """It has a function of the stage's name."""
+    own = model == OUTLINER and stage != "package"
+    return f"lungfusion.pipeline.{OUTLINER}.{stage}" if own else f"lungfusion.pipeline.{stage}"

@@ -10,7 +10,7 @@ from lungfusion.datasets.settings import PhantomSettings, Source
 from lungfusion.datasets.splitting import SplitSettings
 from lungfusion.errors import InputError, unknown_name
 from lungfusion.files import read_yaml
-from lungfusion.locations import MODELS
+from lungfusion.locations import BUNDLES
 from lungfusion.pipeline.layout import STORE, bundle_folder
 from lungfusion.pipeline.links import refuse_linked_folders
 from lungfusion.settings import Settings
@@ -25,7 +25,7 @@ MOVED = {
     "network_def.glance": "network_def.prefilter",
 }
 FLOORS = {"epochs": 0, "steps_per_epoch": 0, "batch_size": 1, "learning_rate": 0, "val_interval": 0}
-FLOORS |= {"scoring::candidates_per_scan": 0}
+FLOORS |= {"scoring::candidates_per_scan": 0, "scoring::mass_threshold": 0}
 
 
 class EvaluationSettings(Settings):
@@ -33,6 +33,8 @@ class EvaluationSettings(Settings):
     """What the threshold aims at. With null it is a probability of one half."""
     candidates: Literal["finder", "listed"] = "finder"
     """What the threshold and the figures are for: raw scans, or the list of candidates that a source names."""
+    implanted_masses: int = Field(24, ge=3)
+    """How many lesion_seg is tested on, in each fold."""
     protocol: str = "own"
     """The published protocol that the recipe follows, for `lungfusion compare`."""
 
@@ -51,6 +53,9 @@ class Recipe(Settings):
     card: CardSettings = CardSettings()
     msh_cnn: dict[str, Any] = {}
     mfmpf: dict[str, Any] = {}
+    lesion_seg: dict[str, Any] = {}
+    train_outlines: bool = True
+    """Train lesion_seg if the data has outlines. Otherwise the shipped one is used."""
 
 
 def resolve(params_file: Path) -> Recipe:
@@ -59,7 +64,7 @@ def resolve(params_file: Path) -> Recipe:
     if missing := [key for key in ("recipe", "data") if not params.get(key)]:
         raise InputError(f"{params_file}: needs a value for '{missing[0]}'")
     name, data = str(params.pop("recipe")), Path(str(params.pop("data")))
-    for model in (model for model in MODELS if isinstance(params.get(model), dict)):
+    for model in (model for model in BUNDLES if isinstance(params.get(model), dict)):
         _overrides(model, params[model])  # a misspelt key counts even where it is null
     recipe = Recipe.checked(_merged(read_recipe(name), _without_nulls(params)), f"{params_file} with recipe {name}")
     # A clone that has pulled the store needs no raw data.

@@ -17,7 +17,7 @@ def train(model: str) -> None:
     folds = read_folds(SPLIT, open_store(STORE))
     finished, curves = [], []
     for fold in folds:
-        overrides = read_settings("train", model)
+        overrides = read_settings("train", model)["overrides"]
         overrides |= {
             "dataset_dir": str(STORE),
             "split_file": str(SPLIT),

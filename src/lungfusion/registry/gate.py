@@ -44,9 +44,9 @@ class Contender:
 
     def froc(self, test: Store) -> Froc:
         """On the finder's candidates, as in production, whatever the store was prepared with."""
-        scored = score_patients(self.detector, test)
-        probability = self.detector.manifest.operating_point.probability(scored.candidates.logit)
-        return scored.with_columns(probability=probability).froc("probability")
+        return (
+            score_patients(self.detector, test).calibrated(self.detector.manifest.operating_point).froc("probability")
+        )
 
 
 @dataclass(frozen=True)

@@ -23,16 +23,18 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from lungfusion.candidates.files import no_match
 from lungfusion.detection.detector import Detector
+from lungfusion.detection.manifest import read_manifest
+from lungfusion.detection.saved_outliner import outliner_package
 from lungfusion.errors import InputError
 from lungfusion.findings.reading import FINDING_TYPES
-from lungfusion.locations import PACKAGE, copy_code
+from lungfusion.locations import OUTLINER, PACKAGE, copy_code
 from lungfusion.parallel import hide_header_values
 from lungfusion.scans.reader import open_scans
 from lungfusion.scans.volume_files import SUFFIXES
 from lungfusion.tables import XYZ, parse_table
 from lungfusion.tracking.registry import PACKAGE_ARTIFACT
 
-REQUIREMENTS = "mlflow torch openvino numpy scipy pandas SimpleITK nibabel pydicom filelock"
+REQUIREMENTS = "mlflow torch monai openvino numpy scipy pandas SimpleITK nibabel pydicom filelock"
 MAX_SCANS_PER_REQUEST = 16
 INTERNAL_FAULT = "the model failed on this request; the server's log has the cause"
 OUTPUT_TYPES = FINDING_TYPES | {"model_version": str}
@@ -115,10 +117,13 @@ def _candidates(value: Any) -> pd.DataFrame | None:
 def pyfunc_arguments(package: Path, staging: Path) -> dict[str, Any]:
     """What `mlflow.pyfunc.save_model` and `log_model` need, copied clean into `staging`."""
     shutil.copytree(package, staging / PACKAGE_ARTIFACT)
+    code, manifest = copy_code(staging), read_manifest(package)
+    if manifest.outliner is None:  # the logged code looks for the shipped one where a wheel has it
+        shutil.copytree(outliner_package(package, manifest) / "models", code / "project/bundles" / OUTLINER / "models")
     return {
         "python_model": str(PACKAGE / "serving" / "pyfunc_entry.py"),
         "artifacts": {PACKAGE_ARTIFACT: str(staging / PACKAGE_ARTIFACT)},
-        "code_paths": [str(copy_code(staging))],
+        "code_paths": [str(code)],
         "signature": SIGNATURE,
         "pip_requirements": [f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS.split()],
     }

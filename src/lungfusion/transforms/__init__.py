@@ -7,6 +7,8 @@ PUBLIC = {
     "LoadScand": "scans",
     "ScanAndPath": "scans",
     "Detect": "scans",
+    "FindMasses": "scans",
+    "SaveOutlinesd": "scans",
     "SaveTablesd": "scans",
     "CropBlocksd": "sampling",
     "SampleViewsd": "sampling",

@@ -5,16 +5,23 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from monai.engines import PrepareBatch
 from monai.inferers import Inferer
 from monai.transforms import Transform
 
 from lungfusion.candidates.files import no_match, read_candidates
+from lungfusion.candidates.lungs import find_lungs
 from lungfusion.detection.detector import Detector
+from lungfusion.detection.manifest import read_manifest
+from lungfusion.detection.saved_outliner import load_outliner
 from lungfusion.errors import InputError
-from lungfusion.findings.reading import Reading
+from lungfusion.files import atomic
+from lungfusion.findings.reading import SCORE_COLUMNS, Reading, describe_findings
 from lungfusion.networks.classifier import Classifier
-from lungfusion.reports.tables import joined, write_tables
+from lungfusion.reports.labels import without_overlap
+from lungfusion.reports.nifti import render_nifti
+from lungfusion.reports.tables import folder_name, joined, write_tables
 from lungfusion.scans.reader import open_scans, read_scan
 from lungfusion.scans.scan import Scan
 
@@ -53,6 +60,36 @@ class Detect(Inferer):
 
     def __call__(self, inputs: Scan, network: Any, path: str) -> Reading:  # type: ignore[override]
         return self._detector.detect(inputs, path, self._supplied, self._candidates_file)
+
+
+class FindMasses(Inferer):
+    """lesion_seg on its own. Its `pred` is a `Reading` of a scan's masses, with no search for nodules."""
+
+    def __init__(self, package: str, device: torch.device) -> None:
+        self._outliner, self._version = load_outliner(Path(package), device), read_manifest(Path(package)).version
+
+    def __call__(self, inputs: Scan, network: Any, path: str) -> Reading:  # type: ignore[override]
+        lungs = find_lungs(inputs, path)
+        masses = self._outliner.find_masses(inputs, lungs)
+        rows = [(inputs.seriesuid, *mass.centre, mass.confidence) for mass in masses]
+        marks, threshold = pd.DataFrame(rows, columns=SCORE_COLUMNS), self._outliner.mass_threshold
+        findings = describe_findings(marks, masses, inputs, lungs)
+        return Reading(
+            inputs, lungs, self._version, threshold, marks, findings, masses, pd.DataFrame(index=marks.index)
+        )
+
+
+@dataclass(eq=False)
+class SaveOutlinesd(Transform):
+    """Write the scan's `outlines.nii.gz`."""
+
+    output_dir: str
+
+    def __call__(self, data: Item) -> Item:
+        scan, outlines = data["pred"].scan, data["pred"].outlines
+        with atomic(Path(self.output_dir, folder_name(scan.seriesuid), "outlines.nii.gz")) as partial:
+            partial.write_bytes(render_nifti(scan, without_overlap(scan, outlines)))
+        return data
 
 
 @dataclass(eq=False)

@@ -1,11 +1,10 @@
-# Find nodules in a DICOM folder, a zip, a volume file or a folder of those files:
+# Find and outline masses, but no nodules, in a DICOM folder, a zip, a volume file or a folder of those files:
 #   python -m monai.bundle run --config_file configs/inference.yaml --bundle_root . --dataset_dir SCAN --output_dir out
-# The detector's settings are those that it was evaluated with, in models/manifest.json.
+# The settings are those that it was evaluated with, in models/manifest.json.
 
 bundle_root: .
 dataset_dir: scans
 output_dir: out
-candidates_file: null  # score these points instead of the finder's
 
 device: {_target_: lungfusion.networks.pick_device}
 network_def: {_target_: lungfusion.detection.packaged_network, package: "@bundle_root"}
@@ -19,19 +18,16 @@ preprocessing:
   _target_: Compose
   transforms:
     - {_target_: lungfusion.transforms.LoadScand}
-inferer:
-  _target_: lungfusion.transforms.Detect
-  package: "@bundle_root"
-  network: "@network"
-  candidates_file: "@candidates_file"
+inferer: {_target_: lungfusion.transforms.FindMasses, package: "@bundle_root", device: "@device"}
 postprocessing:
   _target_: Compose
   transforms:
-    - {_target_: lungfusion.transforms.SaveTablesd, output_dir: "@output_dir", candidates_file: "@candidates_file"}
+    - {_target_: lungfusion.transforms.SaveTablesd, output_dir: "@output_dir"}
+    - {_target_: lungfusion.transforms.SaveOutlinesd, output_dir: "@output_dir"}
 
 dataset:
   _target_: Dataset
-  data: {_target_: lungfusion.transforms.list_scans, path: "@dataset_dir", candidates_file: "@candidates_file"}
+  data: {_target_: lungfusion.transforms.list_scans, path: "@dataset_dir"}
   transform: "@preprocessing"
 dataloader: {_target_: torch.utils.data.DataLoader, dataset: "@dataset", batch_size: null}
 evaluator:

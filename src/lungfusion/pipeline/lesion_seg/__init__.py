@@ -1,0 +1,1 @@
+"""The stages that differ for lesion_seg."""
