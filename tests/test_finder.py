@@ -3,16 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from lungfusion.candidates.finder import find_candidates
 from lungfusion.candidates.lungs import find_lungs, look_up
 from lungfusion.candidates.matching import hits
-from lungfusion.candidates.merging import merge_marks
 from lungfusion.datasets.phantom import make_phantom
 from lungfusion.errors import InputError
-from lungfusion.findings.measurement import measure
 from lungfusion.scans.reader import read_scan
 from lungfusion.scans.scan import Scan
 from lungfusion.scans.volume_files import read_volume_file
@@ -51,42 +47,6 @@ def test_gas_that_touches_a_lung_is_left_out():
     hu[np.linalg.norm(grid.offsets_from(gas), axis=-1) < 16] = -1000
     hu[28:31, 32:39, 32:39] = -550  # a diaphragm thinner than a voxel
     assert look_up(find_lungs(replace(grid, hu=hu)).search, np.array([lung, gas])).tolist() == [True, False]
-
-
-def test_marks_on_one_structure_are_merged():
-    points = np.array([[0, 0, 0], [9, 0, 0], [-9, 0, 0], [40, 0, 0], [48, 0, 0]], float)
-    kept = merge_marks(points, np.array([3, 5, 2, 1, 0]), np.array([21, 4, 4, 4, 4]))
-    assert kept.tolist() == [1, 3, 4]
-
-
-@pytest.mark.parametrize(
-    ("distance", "logit", "kept"), [(16, 2, [0]), (16, 4.3, [1, 0]), (16, 7, [1, 0]), (20, 2, [0, 1])]
-)
-def test_a_part_joins_its_nodule_unless_it_scores_higher(distance, logit, kept):
-    points = np.array([[0, 0, 0], [0, distance, 0]], float)
-    assert merge_marks(points, np.array([4, logit]), np.array([21, 9])).tolist() == kept
-
-
-@given(st.integers(0, 2**32 - 1))
-def test_every_merged_mark_has_a_kept_one_beside_it_that_scores_higher(seed):
-    rng = np.random.default_rng(seed)
-    points, logits, diameters = rng.uniform(0, 70, (60, 3)), rng.normal(size=60), rng.choice([4, 6, 9, 14, 21], 60)
-    kept = merge_marks(points, logits, diameters)
-    for row in set(range(60)) - set(kept):
-        assert ((np.linalg.norm(points[kept] - points[row], axis=1) < 26) & (logits[kept] >= logits[row])).any()
-
-
-@pytest.mark.parametrize(("diameter", "hu"), [(5, 20), (12, -550), (26, 20)])
-@pytest.mark.parametrize("on_vessel", [False, True])
-def test_a_ball_is_measured_from_off_its_centre(diameter, hu, on_vessel):
-    grid = Scan(np.zeros((100, 100, 100)), np.diag([0.6, 0.6, 0.6, 1]))
-    offsets = grid.offsets_from(centre := np.full(3, 30.0))
-    inside = np.linalg.norm(offsets, axis=-1) < diameter / 2
-    inside |= on_vessel & (np.linalg.norm(offsets[..., :2], axis=-1) < 1)
-    outline = measure(replace(grid, hu=np.where(inside, hu, -850).astype(np.int16)), centre + diameter / 8)
-    assert outline.diameter_mm == pytest.approx(diameter, abs=0.5)
-    assert outline.mean_hu == pytest.approx(hu, abs=90)
-    np.testing.assert_allclose(outline.centre, centre, atol=0.4)
 
 
 @pytest.mark.slow

@@ -15,8 +15,9 @@ from processes import LEARNS, TINY, new_project, run, set_params
 import lungfusion
 from lungfusion.datasets.splits import select_part
 from lungfusion.datasets.store import open_store
+from lungfusion.detection.manifest import read_manifest
 from lungfusion.evaluation.froc import match
-from lungfusion.locations import MODELS
+from lungfusion.locations import BUNDLES, MODELS
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tracking.lineage import fingerprints
 
@@ -63,18 +64,20 @@ def stale_stages():
     return set(json.loads(run("dvc", "status", "--json")))
 
 
-def both(*stages):
-    return {f"{stage}@{model}" for stage in stages for model in MODELS}
+def each(bundles, *stages):
+    return {f"{stage}@{name}" for stage in stages for name in bundles}
 
 
 @pytest.mark.parametrize(
     ("path", "stale"),
     [
-        ("src/lungfusion/detection/scoring.py", both("calibrate", "evaluate", "package")),
-        ("src/lungfusion/training/optimizers.py", both("train")),
+        ("src/lungfusion/detection/scoring.py", each(BUNDLES, "calibrate", "evaluate", "package")),
+        ("src/lungfusion/training/optimizers.py", each(BUNDLES, "train")),
         ("src/lungfusion/training/fusion.py", {"train@mfmpf"}),
-        ("src/lungfusion/evaluation/plots.py", both("evaluate")),
-        ("src/lungfusion/packaging/model_card.md.jinja", both("package")),
+        ("src/lungfusion/evaluation/plots.py", each(MODELS, "evaluate")),
+        ("src/lungfusion/packaging/model_card.md.jinja", each(BUNDLES, "package")),
+        ("src/lungfusion/training/outline_loss.py", {"train@lesion_seg"}),
+        ("src/lungfusion/detection/merging.py", each(MODELS, "calibrate", "evaluate")),
         ("src/lungfusion/scans/each.py", set()),
         ("bundles/mfmpf/configs/train.yaml", {"package@mfmpf"}),
     ],
@@ -90,7 +93,7 @@ def test_a_new_import_is_followed(project):
     run("dvc", "repro", "hash_weights")
     run("dvc", "commit", "--force")
     edit("src/ours.py")
-    assert stale_stages() == both("evaluate")
+    assert stale_stages() == each(MODELS, "evaluate")
 
 
 def test_a_scoring_setting_never_retrains(project):
@@ -287,3 +290,23 @@ def test_weights_trained_on_a_list_get_their_threshold_on_what_they_will_read(tm
     marks = pd.read_csv(outputs / "evaluation/submission.csv")
     assert (len(marks) == 2 * truth.seriesuid.isin(marks.seriesuid).sum()) == on_list
     assert ("listed_candidates" in json.loads((outputs / "metrics.json").read_text())) != on_list
+
+
+@pytest.mark.slow
+def test_lesion_seg_learns_from_phantoms_and_goes_with_the_detector(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(new_project(tmp_path / "outlined", 14, msh_cnn=LEARNS))
+    edit("configs/phantoms.yaml", new="masses: 0.5\n")
+    run("dvc", "repro", "package@msh_cnn", "package@lesion_seg")
+    figures = json.loads(Path("outputs/lesion_seg/metrics.json").read_text())["0"]
+    assert figures["real_nodules"]["dice"] > 0.75 and figures["implanted_masses"]["found"] > 0.5
+    carried, own = (
+        read_manifest(Path(f"outputs/{name}")) for name in ("msh_cnn/package/lesion_seg", "lesion_seg/package")
+    )
+    assert carried.version == own.version != read_manifest(Path("bundles/lesion_seg")).version
+
+    assert cli("export", "outputs/msh_cnn/package", "-o", "zoo").status == 0
+    assert json.loads(Path("zoo/lesion_seg/models/lineage.json").read_text())["seen"] == []
+    lungfusion.load_model("zoo")
+    shutil.copytree("bundles/lesion_seg/models", "zoo/lesion_seg/models", dirs_exist_ok=True)
+    with pytest.raises(lungfusion.InputError, match="not the one that the detector was evaluated with"):
+        lungfusion.load_model("zoo")

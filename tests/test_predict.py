@@ -6,21 +6,21 @@ import zipfile
 from html.parser import HTMLParser
 from pathlib import Path
 
-import highdicom
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from dicom_files import SERIES, enhanced, slices_of, write
+from dicom_files import SERIES, slices_of, write
 from processes import run, wait_until
 
 import lungfusion
 from lungfusion.candidates.matching import hits
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.manifest import packaged_network
-from lungfusion.reports.tables import folder_name
 from lungfusion.locations import MODELS, shipped_root
 from lungfusion.networks.weights import with_weights
+from lungfusion.reports.files import REPORT_FILES
+from lungfusion.reports.tables import folder_name
 from lungfusion.scans.each import map_scans
 from lungfusion.scans.folders import scan_groups
 from lungfusion.scans.volume_files import write_volume_file
@@ -66,9 +66,6 @@ def test_shipped_weights_find_and_measure_free_solid_nodules(model, chest, phant
     threshold = lungfusion.load_model(model).manifest.operating_point.threshold
     assert findings.probability.tolist() == scores.probability[scores.probability > threshold].tolist()
 
-    tags = elements(Path("out/chest/report.html"))
-    assert sum(tag == "polygon" for tag, _ in tags) == 3 * len(findings)
-    assert all(attributes["href"].startswith(("data:", "#")) for _, attributes in tags if "href" in attributes)
     assert ("trilateral" in Path("out/chest/report.html").read_text()) == (model == "mfmpf")
 
 
@@ -172,41 +169,15 @@ def test_a_seriesuid_cannot_steer_the_output(seriesuid):
     assert folder.resolve().parent == Path("out").resolve() and folder.name != "scores.csv"
 
 
-@pytest.mark.parametrize("multi_frame", [False, True])
-def test_the_structured_report_outlines_each_finding_on_its_source_image(phantom, multi_frame):
-    slices = slices_of(phantom[0])
-    slices[0].SeriesDescription, slices[0].PatientSex, slices[0].PatientBirthDate = "<script>", "U", "00000000"
-    findings = lungfusion.predict(
-        write([enhanced(slices)] if multi_frame else slices, Path("in")), output="out"
-    ).findings
-    report = highdicom.sr.srread(f"out/{SERIES}/findings.dcm")
-    assert report.ContentTemplateSequence[0].TemplateIdentifier == "1500"
-    groups = report.content.get_planar_roi_measurement_groups()
-    assert len(groups) == len(findings) > 0
-    for group, finding in zip(groups, findings.itertuples(), strict=True):
-        source = group.roi.ContentSequence[0]
-        by_uid = {each.SOPInstanceUID: each for each in slices}
-        image = (
-            slices[source.referenced_frame_numbers[0] - 1]
-            if multi_frame
-            else by_uid[source.referenced_sop_instance_uid]
-        )
-        outline = highdicom.spatial.ImageToReferenceTransformer(
-            image.ImagePositionPatient, image.ImageOrientationPatient, image.PixelSpacing
-        )(group.roi.value.astype(float))
-        assert (
-            np.linalg.norm(outline.mean(axis=0) - [finding.coordX, finding.coordY, finding.coordZ])
-            < finding.diameter_mm
-        )
-        assert group.get_measurements()[0].value == finding.diameter_mm
-
-
-def test_a_scan_without_findings_still_gets_both_reports(phantom):
+def test_a_rerun_without_findings_leaves_no_stale_segmentation(phantom):
+    folder = write(slices_of(phantom[0]), Path("in"))
+    lungfusion.predict(folder, output="out")
+    assert {path.name for path in Path("out", SERIES).iterdir()} == set(REPORT_FILES)
     pd.DataFrame([[SERIES, *phantom[0].bounds()[0]]], columns=POINT).to_csv("corner.csv")
-    result = lungfusion.predict(write(slices_of(phantom[0]), Path("in")), output="out", candidates="corner.csv")
+    result = lungfusion.predict(folder, output="out", candidates="corner.csv")
     assert (len(result.scores), len(result.findings)) == (1, 0)
     assert "No findings" in Path(f"out/{SERIES}/report.html").read_text()
-    assert not highdicom.sr.srread(f"out/{SERIES}/findings.dcm").content.get_planar_roi_measurement_groups()
+    assert {path.name for path in Path("out", SERIES).iterdir()} == set(REPORT_FILES) - {"outlines.dcm"}
 
 
 def test_altered_or_unknown_models_are_refused(chest, cli):
@@ -225,7 +196,8 @@ def test_altered_or_unknown_models_are_refused(chest, cli):
         ("scans.sampler.window", lambda hu, _: (hu + 1000).div(1350).clamp(0, 1), "sampling and window"),
         ("scans.views._centred", lambda count, field: (torch.arange(count) - count / 2) * field / count, "sampling"),
         ("candidates.blobs.CEILING_HU", 300, "candidate finder"),
-        ("candidates.lungs.TISSUE_HU", -700, "lung mask"),
+        ("candidates.aeration.TISSUE_HU", -700, "lung mask"),
+        ("scans.pyramid.COARSE_SIGMA_MM", 4.0, "sampling for outlines"),
         ("networks.msh_cnn._standardised", lambda image: (image - 0.3) / 0.3, "network"),
     ],
 )

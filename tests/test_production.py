@@ -5,6 +5,7 @@ import shutil
 import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -20,12 +21,14 @@ from processes import LEARNS, REPOSITORY, TINY, invoke, mlflow_server, new_proje
 
 import lungfusion
 from lungfusion.candidates.matching import hits
+from lungfusion.datasets.phantom import make_phantom
 from lungfusion.datasets.prepare import prepare
 from lungfusion.datasets.settings import Source
 from lungfusion.datasets.store import open_store
 from lungfusion.evaluation.scored import score_patients
-from lungfusion.locations import MODELS
+from lungfusion.locations import BUNDLES, MODELS
 from lungfusion.registry.gate import Contender
+from lungfusion.scans.lesion_grids import SEARCH_SHAPE
 from lungfusion.scans.sampler import read_views
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tables import XYZ
@@ -157,14 +160,14 @@ def only_these_libraries(names, folder):
     return folder
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_an_export_passes_the_zoos_checks_and_runs_without_lungfusion(name, phantom, cli, tmp_path):
+@pytest.mark.parametrize("name", BUNDLES)
+def test_an_export_passes_the_zoos_checks_and_runs_without_lungfusion(name, cli, tmp_path):
     assert cli("export", name, "-o", "zoo").status == 0
     assert "not empty" in cli("export", name, "-o", "zoo").error()
     with zipfile.ZipFile("zoo.zip") as archive:
         archive.extractall("unpacked")
     bundle = tmp_path / "unpacked/zoo"
-    for needed in ("LICENSE", "docs/README.md", "docs/data_license.txt", "models/model.pt", "models/model.onnx"):
+    for needed in ("LICENSE", "docs/README.md", "docs/data_license.txt", "models/model.pt"):
         assert 0 < (bundle / needed).stat().st_size < 25 << 20
     metadata = json.loads((bundle / "configs/metadata.json").read_text())
     assert metadata["version"] in metadata["changelog"]
@@ -176,11 +179,20 @@ def test_an_export_passes_the_zoos_checks_and_runs_without_lungfusion(name, phan
 
     assert "No module named" in bare("-c", "import mlflow", status=1)
     assert "No module named" in bare("-c", "import lungfusion.errors", status=1)
-    series = write(slices_of(phantom[0]), tmp_path / "series")
+    scan = make_phantom(21, 0, mass=True)[0].upright()
+    series = write(slices_of(replace(scan, hu=scan.hu.clip(-1024))), tmp_path / "series")
     config = ("--config_file", bundle / "configs/inference.yaml", "--bundle_root", bundle)
     bare("-m", "monai.bundle", "run", *config, "--dataset_dir", series, "--output_dir", "out")
-    expected = lungfusion.predict(series, model=name).findings
-    np.testing.assert_allclose(pd.read_csv("out/findings.csv").probability, expected.probability, atol=0.02)
+    if name in MODELS:
+        expected, shape = (
+            lungfusion.predict(series, model=name).findings,
+            lungfusion.load_model(name).views.offsets.shape[:-1],
+        )
+    else:
+        expected, shape = lungfusion.predict(series).findings.query("diameter_mm > 25"), SEARCH_SHAPE
+    compared = [*XYZ, "diameter_mm", *(["probability"] if name in MODELS else [])]
+    np.testing.assert_allclose(pd.read_csv("out/findings.csv")[compared], expected[compared], atol=0.02, rtol=0.005)
+    assert len(expected) and any(Path("out").glob("*/outlines.nii.gz"))
 
     meta = ("--meta_file", bundle / "configs/metadata.json")
     bare("-m", "monai.bundle", "verify_net_in_out", "network_def", *config, *meta, cwd=bundle)
@@ -189,18 +201,27 @@ def test_an_export_passes_the_zoos_checks_and_runs_without_lungfusion(name, phan
 import monai, torch
 network = monai.bundle.load("zoo", bundle_dir="..", device="cpu").eval()
 assert type(monai.bundle.load("zoo", bundle_dir="..", workflow_type="inference")) is type(network)
-image = torch.rand(3, *{list(lungfusion.load_model(name).views.offsets.shape[:-1])})
+image = torch.rand(3, *{list(shape)})
 torch.testing.assert_close(torch.jit.load("models/model.ts")(image), network(image), atol=1e-3, rtol=1e-3)
 """
     bare("-c", compare, cwd=bundle)
 
-    project = new_project(tmp_path / "project")
+    project = new_project(tmp_path / "project", 10)
     run("dvc", "repro", "split", cwd=project)
     flags = [part for key, value in TINY.items() for part in (f"--{key}", value)]
     bare(
         *("-m", "monai.bundle", "run", "--config_file", bundle / "configs/train.yaml", "--bundle_root", bundle, *flags),
         *("--dataset_dir", project / "outputs/store", "--split_file", project / "outputs/split.json"),
-        *("--initial_weights", bundle / "models/model.pt", "--fusion_steps", 1, "--output_dir", "tuned"),
+        *(
+            "--initial_weights",
+            bundle / "models/model.pt",
+            "--fusion_steps",
+            1,
+            "--val_steps",
+            1,
+            "--output_dir",
+            "tuned",
+        ),
     )
     parent, child = (json.loads((folder / "lineage.json").read_text()) for folder in (bundle / "models", Path("tuned")))
     assert set(parent["seen"]) < set(child["seen"])

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from lungfusion.datasets.store import Store
 from lungfusion.detection.scoring import Scoring
-from lungfusion.evaluation.calibration import fit_operating_point
+from lungfusion.evaluation.calibration import platt_scaling, with_threshold
 from lungfusion.evaluation.prefilter import nodules_lost
 from lungfusion.evaluation.scored import Scored
 from lungfusion.networks.msh_cnn import MSHCNN, WithPrefilter
@@ -70,8 +70,9 @@ def scored_scans(logits, labels, scans):
     volumes = pd.DataFrame({"kind": "scan", "patient_id": range(scans)})
     nodules = places[labels == 1].assign(diameter_mm=6.0)
     store = Store(None, "", volumes, nodules, nodules[:0], places, places[:0])
-    flags = {"class": labels, "nodule": np.where(labels, rows, -1), "labelled": True, "reported": True}
-    return Scored(store, places.assign(logit=logits, **flags), pd.DataFrame({"final": logits}))
+    flags = {"class": labels, "nodule": np.where(labels, rows, -1), "labelled": True}
+    candidates = places.assign(logit=logits, **flags)
+    return Scored(store, {}, candidates, pd.DataFrame({"final": logits}), marks=candidates)
 
 
 @pytest.mark.parametrize(("prefiltered", "lost"), [(5.0, 0), (2.0, 0), (-0.6, 1), (-30.0, 1)])
@@ -88,6 +89,7 @@ def test_calibration_recovers_the_true_probabilities_and_the_rate_asked_for():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 4, 10_000)
     labels = (rng.uniform(size=len(logits)) < expit(0.5 * logits - 3)).astype(int)
-    point = fit_operating_point(scored_scans(logits, labels, 200), fp_per_scan=2)
+    scored = scored_scans(logits, labels, 200)
+    point = with_threshold(platt_scaling(scored), scored, fp_per_scan=2)
     assert (point.slope, point.intercept) == pytest.approx((0.5, -3), rel=0.06)
     assert (point.probability(logits[labels == 0]) > point.threshold).sum() == 400

@@ -46,7 +46,7 @@ def test_a_mistake_fails_at_once_with_the_nearest_key(configure, text, message):
 
 def test_numbers_and_booleans_keep_their_meaning(configure):
     assert configure("msh_cnn: {learning_rate: 1e-3, augment: 'false', epochs: null, views: {pitch: 1}}").status == 0
-    settings = json.loads(Path("outputs/settings/msh_cnn/train.json").read_text())["settings"]
+    settings = json.loads(Path("outputs/settings/msh_cnn/train.json").read_text())["settings"]["overrides"]
     assert (settings["learning_rate"], settings["views::pitch"], settings["epochs"]) == (0.001, 1.0, 6)
     assert settings["augment"] is False
 

@@ -17,6 +17,7 @@ from processes import REPOSITORY, run
 
 from lungfusion.cli.main import app
 from lungfusion.imports import hash_code
+from lungfusion.locations import MODELS
 from lungfusion.scans.volume_files import write_volume_file
 
 LAYERS = [
@@ -54,9 +55,9 @@ def test_every_library_that_the_source_imports_is_declared():
 
 @pytest.mark.parametrize("bundle", sorted(REPOSITORY.glob("bundles/*")), ids=lambda path: path.name)
 def test_a_bundle_has_the_shared_files_and_points_only_at_public_names(bundle):
-    shared = REPOSITORY / "configs/bundle"
-    for path in shared.rglob("*.*"):
-        assert (bundle / path.relative_to(shared)).read_bytes() == path.read_bytes(), "run `make bundles`"
+    for group in ("all", "classifiers") if bundle.name in MODELS else ("all",):
+        for path in (shared := REPOSITORY / "configs/bundle" / group).rglob("*.*"):
+            assert (bundle / path.relative_to(shared)).read_bytes() == path.read_bytes(), "run `make bundles`"
     configs = "".join(path.read_text() for path in bundle.glob("configs/*.yaml"))
     targets = re.findall(r"lungfusion\.(\w+)\.([\w.]+)", configs)
     assert len(targets) > 10

@@ -239,7 +239,7 @@ def test_every_recipe_trains(recipe, raw, cli):
         outcome = cli("stage", *stage)
         assert outcome.status == 0, outcome.err
     for model in ["msh_cnn"] if recipe.startswith("msh_cnn") else ["mfmpf"] if recipe == "mfmpf" else MODELS:
-        settings = json.loads(Path(f"outputs/settings/{model}/train.json").read_text())["settings"]
+        settings = json.loads(Path(f"outputs/settings/{model}/train.json").read_text())["settings"]["overrides"]
         session({}, model, **settings | {"epochs": 1, "steps_per_epoch": 2, "batch_size": 4, "fusion_steps": 1}).run()
         assert np.isfinite(pd.read_csv("result/history.csv").loss).all()
         logged = json.loads(Path("result/lineage.json").read_text())["parameters"]

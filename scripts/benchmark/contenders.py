@@ -102,8 +102,7 @@ def steps(scan: str) -> dict:
     """Seconds for each step from a path to its reports, in a process that has done one scan."""
     from lungfusion.candidates.finder import find_candidates
     from lungfusion.candidates.lungs import find_lungs
-    from lungfusion.reports.html import render_html
-    from lungfusion.reports.structured import render_structured_report
+    from lungfusion.reports.files import render_reports
 
     loaded, seconds = lungfusion.load_model(), {}
 
@@ -117,11 +116,9 @@ def steps(scan: str) -> dict:
         volume = step("read", lungfusion.read_scan, scan)
         lungs = step("lungs", find_lungs, volume)
         step("finder", find_candidates, volume, lungs)
-        reading = step("score and measure", loaded.detect, volume)
-        seconds["score and measure"] -= seconds["lungs"] + seconds["finder"]
-        step("HTML", render_html, reading)
-        if volume.dicom_frames:
-            step("DICOM SR", render_structured_report, reading)
+        reading = step("masses, scores and outlines", loaded.detect, volume)
+        seconds["masses, scores and outlines"] -= seconds["lungs"] + seconds["finder"]
+        step("reports", render_reports, reading)
     return {"steps": seconds}
 
 
