@@ -41,8 +41,8 @@ def merged(points, logits, diameters, masses=()):
 
 
 def test_marks_on_one_lesion_are_one_finding_and_its_neighbour_is_another():
-    points = [[50, 50, 50], [57, 50, 50], [50, 61, 50], [50, 50, 66], [50, 45, 50], [90, 90, 90], [92, 90, 90]]
-    reported, findings = merged(points, [3, 2, 1, 1, -1, -2, -3], [20, 6, 14, 6, 6, 6, 6])
+    points = [[50, 50, 50], [57, 50, 50], [50, 61, 50], [50, 42, 66], [50, 45, 50], [90, 90, 90], [92, 90, 90]]
+    reported, findings = merged(points, [3, 2, 1, 1, -1, -2, -3], [20, 6, 22, 6, 6, 6, 6])
     assert reported == {0: 3, 3: 1, 5: -2} and set(findings) == {0, 3}
 
 
