@@ -22,11 +22,11 @@ TEST = SimpleNamespace(volumes=VOLUMES, nodules=NODULES, of_kind=lambda table, k
 def contender(misses=(), false_per_scan=1, calibrated_on="finder", **lineage):
     false = [NODULES.assign(coordX=50.0, score=0.6)] * false_per_scan
     marks = pd.concat([NODULES.drop(list(misses)).assign(score=0.9), *false])
-    manifest = SimpleNamespace(operating_point=SimpleNamespace(threshold=0.5), calibrated_on=calibrated_on)
+    manifest, froc = SimpleNamespace(calibrated_on=calibrated_on), match(marks, NODULES, NODULES[:0], SCANS, "volume")
     return SimpleNamespace(
         lineage={"seen": [], "datasets": ["lidc"], "dirty": False} | lineage,
         detector=SimpleNamespace(manifest=manifest),
-        froc=lambda test: match(marks, NODULES, NODULES[:0], SCANS, "volume"),
+        measure=lambda test: (froc, froc.above(0.5)),
     )
 
 

@@ -220,8 +220,9 @@ def test_figures_on_patients_that_the_weights_saw_are_refused(project, cli):
 def test_an_export_of_private_weights_holds_no_patient_hash(project, cli):
     edit("outputs/msh_cnn/package/docs/README.md", new="## Patients trained on\n")
     assert cli("export", "outputs/msh_cnn/package", "-o", "zoo").status == 0
-    assert json.loads(Path("zoo/models/lineage.json").read_text())["seen"] == []
-    assert lungfusion.load_model("zoo").manifest.name == "msh_cnn"
+    lineage = Path("zoo/models/lineage.json").read_text()
+    assert json.loads(lineage)["seen"] == [] and open_store("outputs/store").digest not in lineage
+    assert f"Version `{lungfusion.load_model('zoo').manifest.version}`" in Path("zoo/docs/README.md").read_text()
 
 
 def test_an_unfinished_training_is_not_calibrated(project, cli):

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from processes import REPOSITORY, run
 
 from lungfusion.cli.main import app
+from lungfusion.detection.manifest import read_manifest
 from lungfusion.imports import hash_code
 from lungfusion.locations import MODELS
 from lungfusion.scans.volume_files import write_volume_file
@@ -58,6 +59,7 @@ def test_a_bundle_has_the_shared_files_and_points_only_at_public_names(bundle):
     for group in ("all", "classifiers") if bundle.name in MODELS else ("all",):
         for path in (shared := REPOSITORY / "configs/bundle" / group).rglob("*.*"):
             assert (bundle / path.relative_to(shared)).read_bytes() == path.read_bytes(), "run `make bundles`"
+    assert f"Version `{read_manifest(bundle).version}`" in (bundle / "docs/README.md").read_text()
     configs = "".join(path.read_text() for path in bundle.glob("configs/*.yaml"))
     targets = re.findall(r"lungfusion\.(\w+)\.([\w.]+)", configs)
     assert len(targets) > 10

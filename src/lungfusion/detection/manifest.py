@@ -30,6 +30,8 @@ class Manifest:
     """The candidates that the threshold holds for, if that was recorded."""
     outliner: str | None = None
     """The version of the lesion_seg package in the folder of that name. Without one, the shipped one outlines."""
+    code: str | None = None
+    """A hash of the detector's source when it was calibrated. It only makes other code another version."""
     public_patients: bool = False
     """Whether an export may say which patients the weights saw."""
     metrics: dict[str, Any] = field(default_factory=dict)
@@ -56,9 +58,8 @@ class Manifest:
     @property
     def version(self) -> str:
         """Names these weights, with this lineage and these settings, wherever they are copied."""
-        content = hash_values(
-            self.sha256, self.views, asdict(self.scoring), asdict(self.operating_point), self.outliner
-        )
+        settings = (self.views, asdict(self.scoring), asdict(self.operating_point), self.calibrated_on)
+        content = hash_values(self.sha256, *settings, self.outliner, self.code)
         return self.registered_as or f"{self.name}-{content[:12]}"
 
     def path(self, package: Path, name: str) -> Path | None:

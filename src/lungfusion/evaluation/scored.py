@@ -93,7 +93,7 @@ def score_patients(detector: Detector, patients: Store, source: CandidateSource 
     for volume, kind in progress(volumes.kind.items(), "scoring", len(volumes)):
         scan, nodules = patients.scan(volume), patients.nodules[patients.nodules.volume == volume]
         if kind == "scan" and volume not in listed:
-            survey = detector.survey(scan, find_lungs(scan, "a scan of the store"))
+            survey = detector.survey(scan, find_lungs(scan, f"scan {patients.volumes.seriesuid[volume]}"))
             labels = hits(survey.points, nodules).any(axis=1)
             labelled = clearly_labelled(survey.points, nodules, patients.excluded[patients.excluded.volume == volume])
         else:
@@ -122,6 +122,6 @@ def _joined(tables: list[pd.DataFrame], columns: Mapping[str, type]) -> pd.DataF
 
 
 def listed_scans(store: Store) -> set[int]:
-    """The whole scans whose candidates came from a list. The finder's have a diameter."""
+    """The whole scans whose candidates came from a list. The finder's have a diameter, and their scans have sites."""
     found = store.candidates.volume[store.candidates.diameter_mm > 0]
-    return set(store.volumes.index[store.volumes.kind == "scan"]) - set(found)
+    return set(store.volumes.index[store.volumes.kind == "scan"]) - set(found) - set(store.sites.volume)

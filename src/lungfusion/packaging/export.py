@@ -1,5 +1,6 @@
 """Write a package as a MONAI model-zoo bundle that runs without lungfusion installed."""
 
+import re
 import shutil
 import warnings
 from dataclasses import replace
@@ -34,11 +35,14 @@ def export(model: str, output: Path) -> tuple[Path, list[Path]]:
         (load_outliner if read_manifest(package).name == OUTLINER else Detector.load)(package, name=model)
         left_out = shutil.ignore_patterns("lungfusion", "model.ts")  # of an earlier export
         shutil.copytree(package, bundle, ignore=left_out, copy_function=shutil.copyfile)
-        if read_manifest(bundle).format_version < PACKAGE_FORMAT:
+        if (source := read_manifest(bundle)).format_version < PACKAGE_FORMAT:
             upgrade_package(bundle)
         manifest = _withhold_patients(bundle)
         if manifest.name != OUTLINER:
             manifest = _with_outliner(bundle, manifest)
+        card = bundle / "docs" / "README.md"
+        versions = f"Version `{manifest.version}`, exported from `{source.version}`."
+        card.write_text(re.sub(r"Version `.*`\.", versions, card.read_text("utf-8"), count=1), "utf-8")
         copy_code(bundle)
         _write_json_configs(bundle, manifest)
         network = with_weights(build_network(manifest.network), bundle / "models" / "model.pt")
@@ -53,10 +57,10 @@ def export(model: str, output: Path) -> tuple[Path, list[Path]]:
 
 
 def _withhold_patients(package: Path) -> Manifest:
-    """Unless they are public, since a short ID can be guessed from its hash."""
+    """Unless they are public, since a short ID can be guessed from its hash, or from a part's digest and the data's."""
     manifest, path = read_manifest(package), package / "models" / "lineage.json"
     if not manifest.public_patients:
-        write_json(path, read_json(path) | {"seen": [], UNKNOWN_PATIENTS: True})
+        write_json(path, read_json(path) | {"seen": [], "data_hash": "withheld", UNKNOWN_PATIENTS: True})
         (manifest := manifest.with_files(package)).write(package)
     return manifest
 

@@ -35,10 +35,7 @@ def upgrade_package(package: Path) -> None:
             (models / earlier).rename(models / name)
     (models / "model.ts").unlink(missing_ok=True)
     shutil.copyfile(RANKER, models / "ranker.json")
-    old_version = detector.manifest.version
     save_detector(detector, package)
-    card = package / "docs" / "README.md"
-    card.write_text(card.read_text("utf-8").replace(f"Version `{old_version}`", f"Made from `{old_version}`"), "utf-8")
 
 
 def _upgrade_train_config(path: Path) -> None:

@@ -32,16 +32,28 @@ def build_package(
             f"{bundle}/configs/inference.yaml: `preprocessing` has a step that no other interface would take and that "
             "was never evaluated; move it into `views` or the network"
         )
-    manifest = replace(read_manifest(detector), metrics=metrics, public_patients=card.is_public)
+    manifest = replace(
+        read_manifest(detector), metrics=metrics, public_patients=card.is_public and not _has_private_parent(overrides)
+    )
     clear_leftovers(output.parent)
     with atomic(output) as package:
         shutil.copytree(bundle, package, ignore=shutil.ignore_patterns("models"))
         shutil.copytree(detector, package, copy_function=shutil.copyfile, dirs_exist_ok=True)
         manifest.write(package)
-        apply_overrides(package / "configs" / "train.yaml", overrides)
+        apply_overrides(
+            package / "configs" / "train.yaml", {k: v for k, v in overrides.items() if k != "initial_weights"}
+        )
         apply_overrides(package / "configs" / "scoring.yaml", scoring)
         _describe(package, manifest, card)
     return manifest
+
+
+def _has_private_parent(overrides: Mapping[str, Any]) -> bool:
+    """A fine-tuned model's lineage holds its parent's patients too."""
+    if not (weights := overrides.get("initial_weights")):
+        return False
+    manifest = Path(weights).with_name("manifest.json")
+    return not (manifest.is_file() and read_json(manifest).get("public_patients"))
 
 
 def _describe(package: Path, manifest: Manifest, card: Card) -> None:

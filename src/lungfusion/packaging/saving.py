@@ -9,6 +9,8 @@ from lungfusion.detection.detector import Detector
 from lungfusion.detection.manifest import Manifest, read_manifest
 from lungfusion.detection.probe import answer_probe
 from lungfusion.detection.scoring import Scoring
+from lungfusion.files import hash_values
+from lungfusion.imports import hash_code
 from lungfusion.locations import OUTLINER
 from lungfusion.networks.weights import build_network, with_weights
 from lungfusion.packaging.graphs import export_graph
@@ -40,4 +42,5 @@ def save_detector(detector: Detector, folder: Path) -> None:
     """Write the manifest, with the answers of the running code to the probe."""
     if not detector.manifest.scoring.prefilter:
         (folder / "models" / "prefilter.onnx").unlink(missing_ok=True)
-    replace(detector.manifest.with_files(folder), probe=answer_probe(detector)).write(folder)
+    code = hash_values(hash_code([Detector.__module__]))
+    replace(detector.manifest.with_files(folder), probe=answer_probe(detector), code=code).write(folder)

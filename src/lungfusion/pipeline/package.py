@@ -17,7 +17,8 @@ def package(model: str) -> None:
     fold, card = packaged_fold(folds), settings["card"]
     if not (folder / "training" / fold).is_dir():  # lesion_seg, where the shipped one is used
         with atomic(folder / "package") as partial:
-            shutil.copytree(bundle_folder(model), partial)
+            shutil.copytree(bundle_folder(model), partial, ignore=shutil.ignore_patterns("models"))
+            shutil.copytree(folder / "detector" / fold / "models", partial / "models")
         return
     prefilter = {"prefilter": read_manifest(folder / "detector" / fold).scoring.prefilter}
     manifest = build_package(

@@ -42,11 +42,10 @@ class Contender:
         with open_package(uri) as package:
             return cls(Detector.load(package, name=uri), read_json(package / "models" / "lineage.json"))
 
-    def froc(self, test: Store) -> Froc:
-        """On the finder's candidates, as in production, whatever the store was prepared with."""
-        return (
-            score_patients(self.detector, test).calibrated(self.detector.manifest.operating_point).froc("probability")
-        )
+    def measure(self, test: Store) -> tuple[Froc, dict[str, float]]:
+        """Its FROC and the figures of its findings, on the finder's candidates whatever the store was prepared with."""
+        scored = score_patients(self.detector, test).calibrated(self.detector.manifest.operating_point)
+        return scored.froc("probability"), scored.froc("finding").above(0)
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,9 @@ def judge(challenger: Contender, champion: Contender | None, test: Store, policy
     contenders = {"challenger": challenger} | ({"champion": champion} if champion else {})
     if refusals := _ineligible(contenders, test, policy):
         return Verdict(refusals, {})
-    curves = {role: contender.froc(test) for role, contender in contenders.items()}
-    figures = {role: _figures(curves[role], contender) for role, contender in contenders.items()}
+    measured = {role: contender.measure(test) for role, contender in contenders.items()}
+    curves = {role: froc for role, (froc, _) in measured.items()}
+    figures = {role: {"cpm": froc.cpm(), **of_findings} for role, (froc, of_findings) in measured.items()}
     ours = figures["challenger"]
     checks = {
         f"CPM {ours['cpm']:.3f} is below {policy.min_cpm}": ours["cpm"] >= policy.min_cpm,
@@ -103,7 +103,3 @@ def _ineligible(contenders: dict[str, Contender], test: Store, policy: Policy) -
         f"the test set has {nodules} nodules, fewer than {policy.min_nodules}": nodules < policy.min_nodules,
     }
     return [reason for reason, applies in faults.items() if applies]
-
-
-def _figures(froc: Froc, contender: Contender) -> dict[str, float]:
-    return {"cpm": froc.cpm(), **froc.above(contender.detector.manifest.operating_point.threshold)}
