@@ -225,6 +225,9 @@ def raw(tmp_path_factory):
     raw_data.lidc(folder / "lidc", 5)
     raw_data.own(folder / "own", 5)
     raw_data.crops(folder / "crops", 4)
+    raw_data.crops(folder / "tumours", 2)
+    shutil.make_archive(folder / "lidc_xml", "xztar", folder / "own", "labels.csv")
+    shutil.make_archive(folder / "luna16/mhd_headers", "zip", folder / "own", "labels.csv")
     return folder
 
 
@@ -232,7 +235,7 @@ def raw(tmp_path_factory):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_trains(recipe, raw, cli):
     assert cli("init", ".").status == 0
-    folders = {"lidc": "lidc", "mfmpf": "lidc", "own": "own", "shipped": "", "msh_cnn_lt": ""}
+    folders = {"lidc": "lidc", "mfmpf": "lidc", "own": "own", "shipped": "", "shipped_lesion_seg": "", "msh_cnn_lt": ""}
     data = "configs/phantoms.yaml" if recipe == "demo" else str(raw / folders.get(recipe, "luna16"))
     set_params(Path(), recipe=recipe, data=data)
     for stage in (["configure"], ["prepare", data, "--workers", 1], ["split"]):
