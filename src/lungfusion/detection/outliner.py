@@ -10,7 +10,16 @@ from torch import Tensor
 
 from lungfusion.candidates.lungs import Lungs
 from lungfusion.findings.outline import Outline, measure_outline
-from lungfusion.scans.lesion import LESION_TYPES, LesionType, ball_diameter, centroid, cropped, overlap, volume_of
+from lungfusion.scans.lesion import (
+    LESION_TYPES,
+    SUBSOLID,
+    LesionType,
+    ball_diameter,
+    centroid,
+    cropped,
+    overlap,
+    volume_of,
+)
 from lungfusion.scans.lesion_grids import (
     CUBE_VOXELS,
     SEARCH_PITCH_MM,
@@ -38,6 +47,8 @@ SMALLEST_MASS_MM = 25.0
 MAX_MARKS = 16
 SAME_MASS_OVERLAP = 0.3
 LUNG_REACH_MM = 8.0
+# Training draws subsolid lesions 2.5 times as often as they occur, which this takes out of their logits again.
+TYPE_PRIOR = torch.tensor([-np.log(2.5) * (name in SUBSOLID) for name in LESION_TYPES])
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,7 @@ class Outliner:
 
     search_engine: Engine
     outline_engine: Engine
-    mass_threshold: float = 0.5
+    mass_threshold: float = 0.65
 
     def outline(self, scan: Scan, points: Array, diameters: Array | None = None) -> list[Outline]:
         """The lesion at each point (LPS millimetres). `diameters` are rough, and only say where to start."""
@@ -127,7 +138,7 @@ class Outliner:
         return [
             _Sketch(
                 _central_piece(_within(Volume(logits.sigmoid().numpy(), grid.affine), pyramid.scan), point),
-                LESION_TYPES[int(by_type.argmax())],
+                LESION_TYPES[int((by_type + TYPE_PRIOR).argmax())],
                 float(logit.sigmoid()),
             )
             for (point, _), grid, logits, by_type, logit in zip(prompts, grids, voxels, types, is_lesion, strict=True)
