@@ -107,7 +107,7 @@ def test_a_mass_is_reported_once_and_only_beside_a_lung():
     left = Volume(scan.offsets_from(np.zeros(3))[..., 0] > 0, scan.affine)
     for centre, diameter in (([60, 10, 0], 70), ([-70, 0, 0], 50), ([60, -70, 0], 15)):
         scan = with_ball(scan, centre, diameter)
-    (mass,) = Outliner(lambda hu: (hu + 405) / 50, by_density).find_masses(scan, Lungs(left))
+    (mass,) = Outliner(lambda hu: (hu + 405) / 50, by_density).find_masses(scan, Lungs(left, None))
     assert mass.diameter_mm == pytest.approx(70, rel=0.03) and mass.confidence > 0.9
     np.testing.assert_allclose(mass.centre, [60, 10, 0], atol=1)
 
