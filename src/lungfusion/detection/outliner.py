@@ -1,6 +1,6 @@
 """Find a chest's masses, and outline any lesion, with lesion_seg's two networks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -44,7 +44,6 @@ MAX_GROWTH = 2.0  # a round
 SEARCH_LEVEL = 0.3
 SMALLEST_MARK_MM = 16.0
 SMALLEST_MASS_MM = 25.0
-MAX_MARKS = 16
 SAME_MASS_OVERLAP = 0.3
 LUNG_REACH_MM = 8.0
 # Training draws subsolid lesions 2.5 times as often as they occur, which this takes out of their logits again.
@@ -72,12 +71,8 @@ class Outliner:
         """The lesion at each point (LPS millimetres). `diameters` are rough, and only say where to start."""
         points = np.reshape(points, (-1, 3))
         diameters = np.full(len(points), UNKNOWN_DIAMETER_MM) if diameters is None else diameters
-        pyramid, outlines = Pyramid(scan), []
-        for start in range(0, len(points), BATCH_SIZE):
-            rows = slice(start, start + BATCH_SIZE)
-            sketches = self._sketches(pyramid, points[rows], [cube_pitch(each) for each in diameters[rows]])
-            outlines += [measure_outline(scan, each.shares, each.type, each.confidence) for each in sketches]
-        return outlines
+        sketches = self._sketches(Pyramid(scan), points, [cube_pitch(each) for each in diameters])
+        return [measure_outline(scan, each.shares, each.type, each.confidence) for each in sketches]
 
     def find_masses(self, scan: Scan, lungs: Lungs) -> list[Outline]:
         """Lesions of 25 mm and more that touch a lung, each once, the surest first.
@@ -87,7 +82,7 @@ class Outliner:
         """
         pyramid = Pyramid(scan)
         searched = self._search(pyramid, lungs)
-        marks = [mark for mark in _marks(searched) if _touches(mark, lungs)][:MAX_MARKS]
+        marks = [mark for mark in _marks(searched) if _touches(mark, lungs)]
         points = np.array([_middle(mark) for mark in marks])
         sketches = self._sketches(pyramid, points, [_pitch_for(mark) for mark in marks])
         found = []
@@ -112,7 +107,11 @@ class Outliner:
         plain, mirrored = self.search_engine(torch.stack([chest, chest.flip(-1)])).cpu().sigmoid()[:, 0]
         return _within(Volume(((plain + mirrored.flip(-1)) / 2).numpy(), grid.affine), pyramid.scan)
 
-    def _sketches(self, pyramid: Pyramid, points: Array, pitches: list[float]) -> list[_Sketch]:
+    def _sketches(self, pyramid: Pyramid, points: Array, pitches: list[float]) -> Iterator[_Sketch]:
+        for start in range(0, len(points), BATCH_SIZE):
+            yield from self._settle(pyramid, points[start : start + BATCH_SIZE], pitches[start : start + BATCH_SIZE])
+
+    def _settle(self, pyramid: Pyramid, points: Array, pitches: list[float]) -> list[_Sketch]:
         """Each round centres a cube on the last outline and fits its pitch to it, until the two agree."""
         prompts = dict(enumerate(zip(points, pitches, strict=True)))
         sketches: dict[int, _Sketch] = {}

@@ -12,6 +12,7 @@ from lungfusion.candidates.matching import hits
 from lungfusion.datasets.hosts import Host, load_host
 from lungfusion.datasets.store import Store
 from lungfusion.detection.outliner import Outliner
+from lungfusion.errors import InputError
 from lungfusion.evaluation import outline_trials as trials
 from lungfusion.evaluation.outline_trials import Trial
 from lungfusion.files import atomic
@@ -60,7 +61,7 @@ def evaluate_outlines(outliner: Outliner, store: Store, gallery: Path, *, masses
             for place in trials.MASS_PLACES
         },
         "real_masses": _found(real_masses),
-        "false_masses": {"count": len(scans), "per_scan": _mean(false_masses)},
+        "false_masses": {"count": len(false_masses), "per_scan": _mean(false_masses)},
         "real_nodules": _agreement(real),
         "real_nodules_from_rim": _agreement(from_rim),
         "implanted_nodules": _agreement(donors),
@@ -78,7 +79,10 @@ def _search_scans(outliner: Outliner, store: Store, volumes: Sequence[int]) -> t
     false, known = [], []
     for volume in volumes:
         scan = store.scan(volume)
-        found = outliner.find_masses(scan, find_lungs(scan))
+        try:
+            found = outliner.find_masses(scan, find_lungs(scan))
+        except InputError:  # a scan that came with its own candidates need not show lungs
+            continue
         centres = np.array([mass.centre for mass in found])
         on_known = [
             hits(centres, table[table.volume == volume]).any(axis=1) for table in (store.nodules, store.excluded)
