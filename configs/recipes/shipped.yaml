@@ -1,4 +1,4 @@
-description: How the shipped weights were made, from a few whole LIDC-IDRI scans and many nodule crops.
+description: The recipe for the shipped classifiers, from a few whole LIDC-IDRI scans and many nodule crops.
 sources:
   - kind: lidc
     path: lidc
@@ -16,4 +16,3 @@ card:
     contaminated. To train on all of it, run `lungfusion download luna16`, set `recipe: luna16_finder` and `data:` in
     params.yaml, and run `dvc repro`. The figures are somewhat optimistic: the training settings, the lung mask, the
     finder's ranking, the merging of marks, the flip averaging and the prefilter's threshold were chosen with these patients in view.
-    Masses over 30 mm, which LIDC-IDRI does not mark as nodules, were negatives in training.

@@ -13,7 +13,8 @@ card:
   notes: >-
     The search has seen only seven whole chests, all from GE scanners. It learnt masses from real tumours of NSCLC
     Radiogenomics that were enlarged and implanted in them. The figures on implanted masses use the same implanting
-    code as the training, so they are optimistic for real masses. The augmentation, the form of a mass's probability
+    code as the training, in two test chests, so they are optimistic for real masses.
+    The augmentation, the form of a mass's probability
     and its threshold were chosen with five scans in view that were not trained on: Lung_Dx-A0001, ACRIN-042,
     NLST-101287, CPTAC-LSCC C3N-00247 and the test patient LIDC-IDRI-0008. Their three masses are each found once, with
     axes of 70 x 56, 74 x 33 and 65 x 33 mm. A model looked at those outlines, and no radiologist did; the one at the
