@@ -48,7 +48,8 @@ def check_hounsfield(values: Array, name: str) -> None:
 
 
 def to_hounsfield(values: Array) -> Array:
-    """Whole HU in 16 bits. Padding, which lies below air, becomes air."""
-    if values.dtype != np.int16:
-        values = np.rint(values) if values.dtype.kind == "f" else values.astype(np.int32)
+    """Whole HU in 16 bits. Padding, which lies below air, becomes air. Such `values` may be changed in place."""
+    if values.dtype == np.int16 and values.flags.writeable:
+        return np.maximum(values, np.int16(AIR_HU), out=values)
+    values = np.rint(values) if values.dtype.kind == "f" else values.astype(np.int32)
     return np.clip(values, AIR_HU, np.iinfo(np.int16).max).astype(np.int16, copy=False)
