@@ -1,5 +1,6 @@
 """From marks to findings: merging by outlines, masses, and scans with very many nodules."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from processes import run
 from scipy.spatial.distance import cdist
 
 import lungfusion
@@ -115,3 +117,15 @@ def test_a_real_mass_is_one_finding(real_data, name, centre, long_axis_mm):
     (mass,) = findings[findings.long_axis_mm > 30].itertuples()
     assert np.linalg.norm([mass.coordX, mass.coordY, mass.coordZ] - np.array(centre)) < 20
     assert mass.long_axis_mm == pytest.approx(long_axis_mm, rel=0.3)
+
+
+def test_a_signal_is_handled_after_detectors_were_freed():
+    script = """
+import gc, signal, lungfusion
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+for _ in range(2):
+    lungfusion.load_model()
+    gc.collect()
+signal.raise_signal(signal.SIGUSR1)
+"""
+    assert "handled" in run(sys.executable, "-c", script)

@@ -3,7 +3,7 @@
 import sys
 import threading
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,23 @@ def openvino_engines(network: Path, prefilter: Path | None) -> Engines:
     return Engines(whole, OpenVinoEngine(prefilter) if prefilter else whole, torch.device("cpu"))
 
 
+@cache
+def _openvino() -> tuple[Any, Any]:
+    """The module, and one core for the whole process.
+
+    Each core swaps in a signal stack of its own. Cores that are freed out of order leave a dangling one, and the next
+    signal then crashes the process.
+    """
+    # OpenVINO's converter reports each import to Intel. We do not use it, so it is never imported.
+    blocked = "openvino.tools.ovc" not in sys.modules
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+    import openvino
+
+    if blocked:
+        del sys.modules["openvino.tools.ovc"]
+    return openvino, openvino.Core()
+
+
 class OpenVinoEngine:
     """One candidate at a time on each core, so that its feature maps stay in that core's cache."""
 
@@ -40,14 +57,7 @@ class OpenVinoEngine:
 
     @cached_property
     def _queue(self) -> Any:
-        # OpenVINO's converter reports each import to Intel. We do not use it, so it is never imported.
-        blocked = "openvino.tools.ovc" not in sys.modules
-        sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
-        import openvino
-
-        if blocked:
-            del sys.modules["openvino.tools.ovc"]
-        core = openvino.Core()
+        openvino, core = _openvino()
         graph = core.read_model(self._graph)
         graph.reshape([1, *(side.get_length() for side in list(graph.input().partial_shape)[1:])])
         threads = torch.get_num_threads()
