@@ -105,18 +105,19 @@ def test_the_outliner_is_no_detector(cli, phantom):
 
 
 @pytest.mark.parametrize(
-    ("name", "centre", "long_axis_mm"),
+    ("name", "centre", "diameter_mm"),
     [
-        ("cancer_scans/Lung_Dx-A0001.nii.gz", [40, 199, -210], 70),
-        pytest.param("cancer_scans/ACRIN-042.nii.gz", [-40, -20, -138], 52, marks=pytest.mark.slow),
-        pytest.param("lidc/LIDC-IDRI-0008", [70, 40, -140], 65, marks=pytest.mark.slow),
+        ("cancer_scans/Lung_Dx-A0001.nii.gz", [40, 199, -210], 67),
+        pytest.param("cancer_scans/ACRIN-042.nii.gz", [-40, -20, -138], 45, marks=pytest.mark.slow),
+        pytest.param("lidc/LIDC-IDRI-0008", [70, 40, -140], None, marks=pytest.mark.slow),
     ],
 )
-def test_a_real_mass_is_one_finding(real_data, name, centre, long_axis_mm):
+def test_a_real_mass_is_one_finding(real_data, name, centre, diameter_mm):
     findings = lungfusion.predict(real_data / name).findings
     (mass,) = findings[findings.long_axis_mm > 30].itertuples()
     assert np.linalg.norm([mass.coordX, mass.coordY, mass.coordZ] - np.array(centre)) < 20
-    assert mass.long_axis_mm == pytest.approx(long_axis_mm, rel=0.3)
+    if diameter_mm:  # nobody has measured the one in LIDC-IDRI
+        assert mass.diameter_mm == pytest.approx(diameter_mm, rel=0.3)
 
 
 def test_a_signal_is_handled_after_detectors_were_freed():

@@ -20,6 +20,7 @@ SEED = int(os.environ.get("LUNGFUSION_FAULT_SEED", 0))
 STAGES = {
     "prepare": (["prepare", "configs/phantoms.yaml"], "outputs/store", "store.json"),
     "train": (["train", "msh_cnn"], "outputs/msh_cnn/training/0", "lineage.json"),
+    "calibrate": (["calibrate", "msh_cnn"], "outputs/msh_cnn/detector", "0/models/manifest.json"),
     "package": (["package", "msh_cnn"], "outputs/msh_cnn/package", "models/manifest.json"),
 }
 
@@ -62,7 +63,7 @@ def contents(folder):
     [
         ("prepare", ".lungfusion/prepare/*/0.json", "resuming"),
         ("train", ".lungfusion/train/*/checkpoint.pt", "resuming"),
-        ("package", "outputs/msh_cnn/.partial-*", ""),
+        ("calibrate", "outputs/msh_cnn/.partial-*", ""),
     ],
 )
 def test_a_killed_stage_leaves_no_result_and_resumes_to_the_same_one(project, stage, sign_of_work, says):
