@@ -74,7 +74,7 @@ def _lesion_rows(case: Case) -> pd.DataFrame:
             lesion.diameter_mm,
             LESION_TYPES.index(lesion.type) if lesion.type else -1,
             number,
-            *np.rint(case.scan.world_to_voxel(lesion.mask.affine[:3, 3])),
+            *case.scan.first_voxel(lesion.mask),
         ]
         for number, lesion in enumerate(case.lesions)
     ]

@@ -102,7 +102,7 @@ def rim_point(lesion: Lesion, random: np.random.RandomState) -> Array:
 
 def trimmed(scan: Scan, lesion: Lesion) -> Scan:
     """Without a few voxels at its borders, as far as the lesion does not lie in them."""
-    first = np.rint(scan.world_to_voxel(lesion.mask.affine[:3, 3])).astype(int)
+    first = scan.first_voxel(lesion.mask)
     start = np.clip(first - 1, 0, TRIM_VOXELS)
     return scan.crop(start, scan.size - np.clip(scan.size - first - lesion.mask.size - 1, 0, TRIM_VOXELS))
 

@@ -70,7 +70,7 @@ def measure_outline(scan: Scan, shares: Volume, type: LesionType = "solid", conf
         mask=mask,
         centre=_nearest_inside(mask, centre),
         volume_mm3=volume_of(shares),
-        slice=k + round(scan.world_to_voxel(region.affine[:3, 3])[2]),
+        slice=k + int(scan.first_voxel(region)[2]),
         long_axis=long_axis,
         short_axis=short_axis,
         mean_hu=float(region.hu[native.values >= 0.9].mean()),

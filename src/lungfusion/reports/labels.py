@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lungfusion.findings.outline import Outline
-from lungfusion.scans.scan import Array, Grid, Scan, Volume
+from lungfusion.scans.scan import Array, Scan, Volume
 
 
 def without_overlap(scan: Scan, outlines: Sequence[Outline]) -> list[Volume]:
@@ -16,7 +16,7 @@ def without_overlap(scan: Scan, outlines: Sequence[Outline]) -> list[Volume]:
     counts = np.zeros(len(outlines) + 1, int)
     boxes = []
     for number, outline in enumerate(outlines, 1):
-        start = first_voxel(scan, outline.mask)
+        start = scan.first_voxel(outline.mask)
         boxes.append(box := labels.crop(start, start + outline.mask.size))
         free = outline.mask.values & (box.values == 0)
         box.values[free] = number
@@ -25,11 +25,6 @@ def without_overlap(scan: Scan, outlines: Sequence[Outline]) -> list[Volume]:
         if not counts[number]:
             boxes[number - 1] = _claim_voxel(labels, counts, number, outline.centre)
     return [replace(box, values=box.values == number) for number, box in enumerate(boxes, 1)]
-
-
-def first_voxel(grid: Grid, crop: Grid) -> Array:
-    """The i, j, k in `grid` at which a crop of it starts."""
-    return np.rint(grid.world_to_voxel(crop.affine[:3, 3])).astype(int)
 
 
 def _claim_voxel(labels: Volume, counts: Array, number: int, centre: Array) -> Volume:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import nibabel
 import numpy as np
 
-from lungfusion.reports.labels import first_voxel
 from lungfusion.scans.scan import Array, Scan, Volume
 from lungfusion.scans.volume_files import RAS_TO_LPS
 
@@ -40,7 +39,7 @@ def _slices(scan: Scan, masks: Sequence[Volume], empty: Array) -> Iterator[Array
     """`empty` itself where there is no lesion."""
     sections = defaultdict(list)
     for number, mask in enumerate(masks, 1):
-        i, j, first = first_voxel(scan, mask)
+        i, j, first = scan.first_voxel(mask)
         for k, section in enumerate(mask.values, first):
             sections[k].append((number, np.s_[j : j + section.shape[0], i : i + section.shape[1]], section))
     for k in range(len(scan.hu)):

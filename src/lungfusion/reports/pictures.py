@@ -11,7 +11,6 @@ from PIL import Image
 
 from lungfusion.findings.outline import Outline
 from lungfusion.findings.reading import Reading
-from lungfusion.reports.labels import first_voxel
 from lungfusion.scans.scan import Array, Scan
 from lungfusion.tables import XYZ
 
@@ -73,7 +72,7 @@ def close_ups(scan: Scan, outline: Outline) -> list[Picture]:
     """Three planes through the lesion, at one scale, and the axial one bare in the mediastinal window."""
     low, high = outline.mask.bounds()
     field = float(FIELD_PER_EXTENT * (high - low).max() + FIELD_MARGIN_MM)
-    through = first_voxel(scan, outline.mask) + np.rint(outline.mask.world_to_voxel(outline.centre))
+    through = scan.first_voxel(outline.mask) + np.rint(outline.mask.world_to_voxel(outline.centre))
     through[2] = outline.slice
     pictures = []
     for plane, window in [*product((AXIAL, CORONAL, SAGITTAL), [LUNG_WINDOW_HU]), (AXIAL, MEDIASTINAL_WINDOW_HU)]:
@@ -95,7 +94,7 @@ def _picture(
     reach = np.abs(np.linalg.inv(steps)).sum(axis=1) * field / 2 + 1
     (x, y), (x_end, y_end) = np.maximum(centre[axes] - reach, 0).astype(int), (centre[axes] + reach).astype(int) + 2
     hu = plane.of(scan.hu, index)[y:y_end, x:x_end]
-    start = first_voxel(scan, outline.mask)
+    start = scan.first_voxel(outline.mask)
     section = plane.of(outline.mask.values, index - start[plane.across])
     lines = [scan.world_to_voxel(ends)[:, :2].ravel() for ends in (outline.long_axis, outline.short_axis)]
     ring = [*field / 2 + directions @ (outline.long_axis.mean(axis=0) - middle), outline.long_axis_mm / 2 + 8]

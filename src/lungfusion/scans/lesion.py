@@ -58,7 +58,7 @@ def cropped(mask: Volume) -> Volume:
 
 def shared_voxels(first: Volume, second: Volume) -> int:
     """How many voxels two masks have in common. Both are crops of one grid."""
-    offset = np.rint(first.world_to_voxel(second.affine[:3, 3])).astype(int)
+    offset = first.first_voxel(second)
     start, stop = np.maximum(offset, 0), np.minimum(offset + second.size, first.size)
     if (start >= stop).any():
         return 0

@@ -46,6 +46,10 @@ class Grid(ABC):
     def world_to_voxel(self, points: ArrayLike) -> Array:
         return (np.asarray(points) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
+    def first_voxel(self, crop: "Grid") -> Array:
+        """The i, j, k at which a crop of this grid starts."""
+        return np.rint(self.world_to_voxel(crop.affine[:3, 3])).astype(int)
+
     def offsets_from(self, point: ArrayLike) -> Array:
         """The x, y, z offset of every voxel from `point`, shape (k, j, i, 3)."""
         return self.voxel_to_world(np.moveaxis(np.indices(self.voxels.shape)[::-1], 0, -1)) - point

@@ -149,7 +149,7 @@ class ImplantLesions(Transform):
         for implant in (*patch.neighbours, *patch.implants):
             shares = implant_in(patch.image, implant, patch.host, patch.depth)
             if implant in patch.implants:
-                start = np.rint(patch.image.world_to_voxel(shares.affine[:3, 3])).astype(int)
+                start = patch.image.first_voxel(shares)
                 target = Volume(patch.target, patch.image.affine).crop(start, start + shares.size).values
                 np.maximum(target, shares.values, out=target, where=shares.values > 0)
         return patch
