@@ -8,6 +8,7 @@ sources:
   - {kind: crops, path: tumours}
 # Whole scans are too few to spare any for choosing a checkpoint, so the last one is kept.
 split: {folds: 3, validation: 0.0, fusion: 0.2}
+train_outlines: false  # shipped_lesion_seg makes those weights
 card:
   public_patients: true
   notes: >-

@@ -68,10 +68,12 @@ train:  # the slice networks
       - {_target_: lungfusion.transforms.RandInsertNoduled, store: "@train::patients", _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandLimitFieldd, store: "@train::patients", _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandMoveGridd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.RandThickSlicesd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.CropBlocksd, views: "@views"}
   preprocessing:  # on the device, a batch at a time; stock intensity transforms on "image" fit in here
     _target_: Compose
     transforms:
+      - {_target_: lungfusion.transforms.RandHazed, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandScannerd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandSampleSlicesd, views: "@views", slices: "@slices_per_step"}
       - {_target_: lungfusion.transforms.Windowd, views: "@views"}
@@ -124,10 +126,12 @@ fusion:  # the perspective, volume and feature levels, on other patients
       - {_target_: lungfusion.transforms.RandInsertNoduled, store: "@fusion::patients", _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandLimitFieldd, store: "@fusion::patients", _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandMoveGridd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.RandThickSlicesd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.CropBlocksd, views: "@views"}
   preprocessing:
     _target_: Compose
     transforms:
+      - {_target_: lungfusion.transforms.RandHazed, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandScannerd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.SampleViewsd, views: "@views"}
       - {_target_: lungfusion.transforms.Windowd, views: "@views"}

@@ -67,11 +67,13 @@ train:
       - {_target_: lungfusion.transforms.RandInsertNoduled, store: "@train::patients", _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandLimitFieldd, store: "@train::patients", _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandMoveGridd, _disabled_: "$not @augment"}
+      - {_target_: lungfusion.transforms.RandThickSlicesd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandPaperMoved, _disabled_: "$not @paper_augmentation"}
       - {_target_: lungfusion.transforms.CropBlocksd, views: "@views"}
   preprocessing:  # on the device, a batch at a time; stock intensity transforms on "image" fit in here
     _target_: Compose
     transforms:
+      - {_target_: lungfusion.transforms.RandHazed, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandScannerd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.SampleViewsd, views: "@views"}
       - {_target_: lungfusion.transforms.Windowd, views: "@views"}

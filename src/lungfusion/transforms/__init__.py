@@ -17,6 +17,8 @@ PUBLIC = {
     "RandInsertNoduled": "insertion",
     "RandLimitFieldd": "augmentation",
     "RandMoveGridd": "augmentation",
+    "RandThickSlicesd": "augmentation",
+    "RandHazed": "augmentation",
     "RandScannerd": "augmentation",
     "RandPaperMoved": "augmentation",
     "RandPaperNoised": "augmentation",

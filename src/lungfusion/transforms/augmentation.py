@@ -7,11 +7,15 @@ import torch
 from monai.transforms import Randomizable, Transform
 from scipy.spatial.transform import Rotation
 from torch import Tensor
+from torch.nn import functional
 
 from lungfusion.datasets.store import Store
-from lungfusion.scans.scan import Array
+from lungfusion.scans.scan import AIR_HU, Array, Scan
 from lungfusion.tables import XYZ
 from lungfusion.transforms.batch import Batch
+
+SURROUNDINGS_MM = (32.0, 32.0, 26.0)  # holds either model's grid, turned and scaled
+AIRWAY_ABOVE_AIR_HU = 50.0
 
 
 def random_turns(random: np.random.RandomState, count: int, tilt_degrees: float) -> Array:
@@ -73,10 +77,63 @@ class RandLimitFieldd(Randomizable, Transform):
 
 
 @dataclass(eq=False)
+class RandThickSlicesd(Randomizable, Transform):
+    """Average the slices of `prob` of the samples in groups, as a scanner does for a thick reconstruction."""
+
+    prob: float = 0.15
+    thickness_mm: tuple[float, float] = (3.0, 5.5)
+
+    def __call__(self, data: Batch) -> Batch:
+        scans = list(data["scan"])
+        for place in np.flatnonzero(self.R.uniform(size=len(scans)) < self.prob):
+            near = scans[place].around(data["point"][place], SURROUNDINGS_MM)
+            group = round(self.R.uniform(*self.thickness_mm) / near.spacing[2])
+            if 1 < group <= len(near.hu) // 2:
+                scans[place] = _thickened(near, group, self.R.randint(group))
+        return data | {"scan": scans}
+
+
+def _thickened(scan: Scan, group: int, first: int) -> Scan:
+    count = (len(scan.hu) - first) // group
+    means = scan.hu[first : first + count * group].reshape(count, group, *scan.hu.shape[1:]).mean(axis=1, dtype="f4")
+    affine = scan.affine.copy()
+    affine[:3, 3] += affine[:3, 2] * (first + (group - 1) / 2)
+    affine[:3, 2] *= group
+    return replace(scan, hu=np.rint(means).astype(np.int16), affine=affine)
+
+
+@dataclass(eq=False)
+class RandHazed(Randomizable, Transform):
+    """Fill up to `most` of the lung's air with tissue, unevenly, as a shallow breath, oedema or gravity does."""
+
+    prob: float = 0.25
+    most: float = 0.65
+    unevenness: float = 0.15
+
+    def __call__(self, data: Batch) -> Batch:
+        blocks = data["blocks"]
+        voxels = blocks.above_air.to(torch.float32, copy=True)
+        if not len(rows := np.flatnonzero(self.R.uniform(size=len(voxels)) < self.prob)):
+            return data
+        level, spread = self.R.uniform(size=(2, len(rows), 1, 1, 1, 1))
+        knots = self.most * level**1.5 + self.unevenness * spread * self.R.normal(size=(len(rows), 1, 5, 5, 5))
+        coarse = torch.from_numpy(knots).float().to(voxels.device, non_blocking=True)
+        shares = functional.interpolate(coarse, voxels.shape[1:], mode="trilinear", align_corners=True)[:, 0]
+        chosen = torch.from_numpy(rows).to(voxels.device, non_blocking=True)
+        clear = voxels[chosen]
+        # Airways, and the padding, stay air.
+        air = (-AIR_HU - clear).clamp_(min=0) * (clear / AIRWAY_ABOVE_AIR_HU).clamp_(max=1)
+        voxels[chosen] = clear.addcmul_(shares.clamp_(0, self.most), air)
+        return data | {"blocks": replace(blocks, above_air=voxels)}
+
+
+@dataclass(eq=False)
 class RandScannerd(Randomizable, Transform):
     """Vary noise, reconstruction kernel, slice thickness and calibration, on native voxels on the device."""
 
     noise_hu: float = 70.0
+    low_dose: float = 0.1
+    """The chance of twice the noise."""
     sharpen: float = 0.45
     blur: float = 0.25
     offset_hu: float = 30.0
@@ -96,7 +153,8 @@ class RandScannerd(Randomizable, Transform):
         thin = blocks.spacing[:, 2].view(-1, 1, 1, 1) < 1.9
         voxels = _three_taps(voxels, 1, torch.where(thin, each(0, 0.33, 0.5), each(-0.15, 0.1, 0.5)))
         in_plane = each(-self.sharpen, self.blur, 0.7)
-        voxels.addcmul_(each(0, self.noise_hu, 0.6) / (1 - 2 * in_plane.clamp(max=0)), noise)
+        deviation = each(0, self.noise_hu, 0.6) * (1 + each(1, 1, self.low_dose))
+        voxels.addcmul_(deviation / (1 - 2 * in_plane.clamp(max=0)), noise)
         voxels = _three_taps(_three_taps(voxels, 2, in_plane), 3, in_plane)
         voxels.add_(each(-self.offset_hu, self.offset_hu, 0.5)).clamp_(min=0)
         return data | {"blocks": replace(blocks, above_air=voxels)}

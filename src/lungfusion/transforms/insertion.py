@@ -7,10 +7,9 @@ from lungfusion.datasets.store import Store
 from lungfusion.scans.insertion import ball, insert
 from lungfusion.scans.scan import Array, Scan
 from lungfusion.tables import XYZ
-from lungfusion.transforms.augmentation import random_turns
+from lungfusion.transforms.augmentation import SURROUNDINGS_MM, random_turns
 from lungfusion.transforms.batch import Batch
 
-SURROUNDINGS_MM = (32.0, 32.0, 26.0)  # holds either model's grid, turned and scaled
 SMALLEST_MM = 3.5
 
 
