@@ -24,7 +24,7 @@ from lungfusion.scans.volume_files import write_volume_file
 LAYERS = [
     *("public", "errors", "locations", "files", "imports", "settings", "parallel", "tables"),
     *("scans", "candidates", "datasets", "networks", "findings", "reports", "tracking", "detection", "evaluation"),
-    *("transforms", "training", "packaging", "serving", "registry", "pipeline", "cli"),
+    *("monitoring", "transforms", "training", "packaging", "serving", "registry", "pipeline", "cli"),
 ]
 SOURCE = REPOSITORY / "src/lungfusion"
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]

@@ -75,3 +75,6 @@ def _confirm_and_run(plan: "Plan", output: Path, recipe: str, yes: bool) -> None
         typer.confirm(f"Download to {output}?", abort=True)
     plan.run()
     print(f"Done. In params.yaml, set `recipe: {recipe}` and `data: {output}`.")
+
+
+COMMANDS = (init, upgrade, compare)

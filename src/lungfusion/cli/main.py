@@ -6,7 +6,7 @@ import sqlite3
 
 import typer
 
-from lungfusion.cli import data, detection, registry, stages
+from lungfusion.cli import data, detection, evaluation, registry, serving, stages
 from lungfusion.cli.output import fail
 from lungfusion.errors import InputError, root_cause
 from lungfusion.parallel import hide_header_values
@@ -18,21 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    detection.predict,
-    detection.candidates,
-    detection.froc,
-    data.init,
-    data.upgrade,
-    data.compare,
-    registry.register,
-    registry.promote,
-    registry.rollback,
-    registry.models,
-    registry.serve,
-    registry.export,
-):
-    app.command()(command)
+for module in (detection, evaluation, data, registry, serving):
+    for command in module.COMMANDS:
+        app.command()(command)
 app.add_typer(data.download, name="download")
 app.add_typer(stages.app, name="stage")
 

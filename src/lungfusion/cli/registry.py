@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from lungfusion.cli.options import MODEL_HELP, Model, OutputFolder
+from lungfusion.cli.options import MODEL_HELP, OutputFolder
 from lungfusion.cli.output import fail, print_table
 from lungfusion.errors import InputError
-from lungfusion.locations import DEFAULT_MODEL, MODELS, project_root
+from lungfusion.locations import MODELS, project_root
 
 Reason = Annotated[str, typer.Option(help="Why; kept in the version's history.")]
 
@@ -71,19 +71,6 @@ def models() -> None:
         print("No model is registered; run `lungfusion register`.")
 
 
-def serve(
-    model: Model = DEFAULT_MODEL,
-    port: Annotated[int, typer.Option("--port", "-p", min=1, max=65535)] = 5001,
-    host: Annotated[str, typer.Option(help="There is no authentication: put a proxy before any other.")] = "127.0.0.1",
-    max_request_mib: Annotated[int, typer.Option(min=1, help="Larger requests get 413.")] = 768,
-    concurrency: Annotated[int, typer.Option(min=1, help="Requests worked on at once; others wait.")] = 2,
-) -> None:
-    """Answer POST /invocations with a scan's findings."""
-    from lungfusion.serving.server import serve
-
-    serve(model, host=host, port=port, max_request_mib=max_request_mib, concurrency=concurrency)
-
-
 def export(model: Annotated[str, typer.Argument(help=MODEL_HELP)], output: OutputFolder) -> None:
     """Write a MONAI model-zoo bundle, and its zip beside it."""
     from lungfusion.packaging.export import export
@@ -92,3 +79,6 @@ def export(model: Annotated[str, typer.Argument(help=MODEL_HELP)], output: Outpu
     for path in large:
         print(f"note: {path} is over 25 MB; for the zoo, host it and list it in large_files.yml", file=sys.stderr)
     print(f"Wrote {output} and {archive}")
+
+
+COMMANDS = (register, promote, rollback, models, export)

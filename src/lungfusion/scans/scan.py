@@ -105,6 +105,15 @@ class Volume(Grid):
         return replace(self, values=voxels, affine=affine)
 
 
+@dataclass(frozen=True)
+class Acquisition:
+    """What a DICOM header says of how a scan was made. Volume files say none of it."""
+
+    maker: str = ""
+    kernel: str = ""
+    thickness_mm: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Scan(Grid):
     """CT in Hounsfield units. Read scans are `upright`, and nothing in them is below air."""
@@ -115,6 +124,7 @@ class Scan(Grid):
     patient_id: str = ""
     dicom_frames: tuple[Any, ...] = field(default=(), repr=False)
     """Where each slice came from, if the scan was DICOM."""
+    acquisition: Acquisition = Acquisition()
 
     @property
     def voxels(self) -> Array:
