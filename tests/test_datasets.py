@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lungfusion import load_model
+from lungfusion.datasets.labelled_folder import open_labelled
 from lungfusion.datasets.phantom import make_phantom
 from lungfusion.datasets.prepare import prepare
 from lungfusion.datasets.settings import Source
@@ -72,6 +73,19 @@ def test_own_scans_in_any_format_with_local_workers(phantom):
     assert_holds(store, truth)
     assert set(store.volumes.patient_id) == {"p0", "p1", PATIENT}
     assert prepared(workers=1, kind="points").digest == store.digest
+
+
+def test_a_labelled_folder_opens_as_the_store_that_prepare_makes_and_leaves_nothing():
+    truth = raw_data.own(Path("raw"), 1)
+    whole = prepared(kind="points")
+    shutil.rmtree(".lungfusion")
+    with open_labelled("raw") as store:
+        assert_holds(store, truth)
+        assert store.volumes.equals(whole.volumes) and store.candidates.empty and not store.listed_scans()
+    assert not store.folder.exists() and sorted(path.name for path in Path().iterdir()) == ["raw", "store"]
+    with open_labelled("store") as store:
+        assert store.digest == whole.digest
+    assert store.folder.exists()
 
 
 def test_a_label_of_class_zero_is_a_negative_to_train_on():

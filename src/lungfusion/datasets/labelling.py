@@ -26,7 +26,8 @@ COLUMNS = {
 }
 
 
-def case_tables(case: Case, source: Source) -> dict[str, pd.DataFrame]:
+def case_tables(case: Case, source: Source, *, for_training: bool = True) -> dict[str, pd.DataFrame]:
+    """A detector finds its own candidates, so only training needs the finder's, and sites to insert lesions at."""
     if case.kind == "scan":
         case = replace(case, excluded=_with_unlisted(case, source))
     centres = case.nodules[FINDING].assign(**{"class": 1, "trained": True, "centred": True})
@@ -36,11 +37,14 @@ def case_tables(case: Case, source: Source) -> dict[str, pd.DataFrame]:
     elif case.candidates is not None:
         flags = {"diameter_mm": 0.0, "scored": True, "trained": True, "centred": False}
         candidates = case.candidates[[*XYZ, "class"]].assign(**flags)
+    elif not for_training:
+        candidates = centres.assign(scored=False)[:0]
     else:
         lungs = find_lungs(case.scan, f"scan {case.scan.seriesuid}")
         # Annotated centres are trained on but never scored: the finder gets no credit for them.
         known = case.non_nodules[FINDING].assign(**{"class": 0}, trained=True, centred=False)
-        candidates = pd.concat([_found(case, lungs, source), pd.concat([centres, known]).assign(scored=False)])
+        annotated = pd.concat([centres[centres.diameter_mm <= MASS_MM], known]).assign(scored=False)
+        candidates = pd.concat([_found(case, lungs, source), annotated])
         sites = lung_sites(case.scan, lungs, SITES_PER_SCAN, np.random.default_rng(0))
         sites = sites[~(hits(sites, case.nodules, 8).any(axis=1) | hits(sites, case.excluded, 4).any(axis=1))]
     tables = {
@@ -85,6 +89,8 @@ def _found(case: Case, lungs: Lungs, source: Source) -> pd.DataFrame:
     found = find_candidates(case.scan, lungs, source.found_per_scan + source.extra_per_scan)
     points = found[XYZ].to_numpy()
     on_nodule, trained = hits(points, case.nodules), clearly_labelled(points, case.nodules, case.excluded)
+    # A part of a mass fills a classifier's whole view, and looks like the heart. The outliner finds masses.
+    trained &= ~hits(points, case.nodules[case.nodules.diameter_mm > MASS_MM]).any(axis=1)
     scored = found.index < source.found_per_scan
     return found.assign(**{"class": on_nodule.any(axis=1)}, scored=scored, trained=trained, centred=False)
 

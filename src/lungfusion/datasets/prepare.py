@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,14 @@ JOB_LISTS: dict[str, Callable[[Path, Source], list[Job]]] = {
 MAX_WORKERS = 16
 
 
+@dataclass(frozen=True)
+class Task:
+    job: Job
+    source: Source
+    result: Path
+    for_training: bool
+
+
 def prepare(
     root: Path, sources: Sequence[Source], output: Path, *, workers: int | None = None, ray_address: str | None = None
 ) -> None:
@@ -49,22 +58,35 @@ def prepare(
     work = work_folder("prepare", _work_key(sources, places))
     work.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(work.with_suffix(".lock")):
-        (work / "volumes").mkdir(parents=True, exist_ok=True)
-        tasks = [(job, source, work / f"{number}.json") for number, (job, source) in enumerate(jobs)]
-        pending = [task for task in tasks if not task[2].exists()]
-        if len(pending) < len(tasks):
-            print(f"prepare: resuming, {len(tasks) - len(pending)} of {len(tasks)} done", file=sys.stderr)
         workers = workers or min(usable_cores(), MAX_WORKERS)
-        done = parallel_map(_run_job, pending, workers=workers, ray_address=ray_address)
-        for _ in progress(done, "prepare", len(pending)):
-            pass
-        clear_leftovers(output.parent)
-        with atomic(output) as folder:
-            _assemble([(source, result) for _, source, result in tasks], work, folder)
+        print(f"prepare: {build_store(jobs, work, output, workers=workers, ray_address=ray_address)}")
         shutil.rmtree(work)
     for abandoned in work.parent.glob("*/"):  # made with other settings, files or code, and as large as a store
         with suppress(Timeout), FileLock(abandoned.with_suffix(".lock"), timeout=0):
             shutil.rmtree(abandoned, ignore_errors=True)
+
+
+def build_store(
+    jobs: Sequence[tuple[Job, Source]],
+    work: Path,
+    output: Path,
+    *,
+    workers: int,
+    ray_address: str | None = None,
+    for_training: bool = True,
+) -> str:
+    """Run the jobs whose results `work` lacks, and join them all. Returns what the store holds, in words."""
+    (work / "volumes").mkdir(parents=True, exist_ok=True)
+    tasks = [Task(job, source, work / f"{number}.json", for_training) for number, (job, source) in enumerate(jobs)]
+    pending = [task for task in tasks if not task.result.exists()]
+    if len(pending) < len(tasks):
+        print(f"prepare: resuming, {len(tasks) - len(pending)} of {len(tasks)} done", file=sys.stderr)
+    done = parallel_map(_run_job, pending, workers=workers, ray_address=ray_address)
+    for _ in progress(done, "prepare", len(pending)):
+        pass
+    clear_leftovers(output.parent)
+    with atomic(output) as folder:
+        return _assemble(tasks, work, folder)
 
 
 def _work_key(sources: Sequence[Source], places: Sequence[Path]) -> str:
@@ -77,20 +99,19 @@ def _work_key(sources: Sequence[Source], places: Sequence[Path]) -> str:
     return hash_values([source.model_dump() for source in sources], stamps, code)[:16]
 
 
-def _run_job(task: tuple[Job, Source, Path]) -> None:
-    job, source, result = task
+def _run_job(task: Task) -> None:
     try:
-        content = {"cases": [_store_case(case, source, result.parent / "volumes") for case in job()], "skipped": []}
+        content = {"cases": [_store_case(case, task) for case in task.job()], "skipped": []}
     except InputError as error:
-        if not source.skip_unreadable:
+        if not task.source.skip_unreadable:
             raise
         content = {"cases": [], "skipped": [{"reason": str(error)}]}
-    write_json(result, content)
+    write_json(task.result, content)
 
 
-def _store_case(case: Case, source: Source, folder: Path) -> dict[str, Any]:
-    scan = case.scan
-    tables = case_tables(case, source)
+def _store_case(case: Case, task: Task) -> dict[str, Any]:
+    scan, source, folder = case.scan, task.source, task.result.parent / "volumes"
+    tables = case_tables(case, source, for_training=task.for_training)
     digest = hashlib.sha256(scan.hu.data)
     digest.update(case.weights.values.data if case.weights else b"")
     name = digest.hexdigest()[:32]
@@ -110,6 +131,8 @@ def _store_case(case: Case, source: Source, folder: Path) -> dict[str, Any]:
         "kind": case.kind,
         "subset": int(luna16_series().subset.get(scan.seriesuid, -1)),
         "affine": scan.affine.tolist(),
+        "listed": case.candidates is not None,
+        **asdict(scan.acquisition),
     }
     return {"volume": volume} | {table: rows.to_dict("list") for table, rows in tables.items()}
 
@@ -119,17 +142,17 @@ def _save(path: Path, array: Array) -> None:
         np.save(partial, array)
 
 
-def _assemble(results: Sequence[tuple[Source, Path]], work: Path, folder: Path) -> None:
+def _assemble(tasks: Sequence[Task], work: Path, folder: Path) -> str:
     volumes: list[dict[str, Any]] = []
     skipped, balanced = [], []
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS}
-    for source, result in results:
-        content = read_json(result)
+    for task in tasks:
+        content = read_json(task.result)
         skipped += content["skipped"]
         for case in content["cases"]:
             for name, columns in COLUMNS.items():
                 parts[name].append(pd.DataFrame(case[name]).astype(columns).assign(volume=np.int32(len(volumes))))
-            balanced += [len(volumes)] if source.balanced else []
+            balanced += [len(volumes)] if task.source.balanced else []
             volumes.append(case["volume"])
     _check_volumes(pd.DataFrame(volumes), skipped)
     tables = {name: pd.concat(rows, ignore_index=True) for name, rows in parts.items()}
@@ -145,7 +168,7 @@ def _assemble(results: Sequence[tuple[Source, Path]], work: Path, folder: Path) 
     write_json(folder / "store.json", index)
     counts = f"{len(volumes)} volumes, {len(tables['nodules'])} nodules, {len(tables['candidates'])} candidates"
     counts += f", {len(tables['lesions'])} outlines"
-    print(f"prepare: {counts}" + (f"; {len(skipped)} unreadable, listed in store.json" if skipped else ""))
+    return counts + (f"; {len(skipped)} unreadable, listed in store.json" if skipped else "")
 
 
 def _check_volumes(volumes: pd.DataFrame, skipped: list[dict[str, str]]) -> None:

@@ -1,7 +1,7 @@
 """The prepared store: a few tables, and one memory-mapped array for each volume."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from lungfusion.datasets.case import FINDING
 from lungfusion.errors import InputError
 from lungfusion.files import hash_values, read_versioned
 from lungfusion.scans.lesion import LESION_TYPES, Lesion
-from lungfusion.scans.scan import Array, Scan, Volume
+from lungfusion.scans.scan import Acquisition, Array, Scan, Volume
 
 STORE_FORMAT = 2  # format 1 has no lesions
 TABLES = ("nodules", "excluded", "candidates", "sites", "lesions")
@@ -31,12 +31,16 @@ class Store:
     folder: Path
     digest: str
     volumes: pd.DataFrame
+    """`maker` and `kernel` are empty, and `thickness_mm` is NaN, where no DICOM header gave them."""
     nodules: pd.DataFrame
+    """All that is to be found: a team's labelled masses too."""
     excluded: pd.DataFrame
     candidates: pd.DataFrame
     sites: pd.DataFrame
     lesions: pd.DataFrame = field(default_factory=_no_lesions)
     """The nodules and masses that have an outline."""
+    skipped: tuple[str, ...] = ()
+    """Why each input that `skip_unreadable` left out could not be read."""
 
     @property
     def can_train_outlines(self) -> bool:
@@ -52,6 +56,14 @@ class Store:
 
     def has_scans(self) -> bool:
         return bool((self.volumes.kind == "scan").any())
+
+    def listed_scans(self) -> set[int]:
+        """The whole scans whose candidates came from a list."""
+        scans = self.volumes[self.volumes.kind == "scan"]
+        if "listed" in scans:
+            return set(scans.index[scans.listed])
+        # An older store does not say. The finder's candidates have a diameter, and their scans have sites.
+        return set(scans.index) - set(self.candidates.volume[self.candidates.diameter_mm > 0]) - set(self.sites.volume)
 
     def of_kind(self, table: pd.DataFrame, kind: str) -> pd.DataFrame:
         return table[table.volume.isin(self.volumes.index[self.volumes.kind == kind])]
@@ -91,4 +103,11 @@ def open_store(folder: str | Path) -> Store:
     index = read_versioned(folder / "store.json", STORE_FORMAT, "run `dvc repro prepare` or `dvc pull` first")
     names = [name for name in TABLES if name != "lesions" or index["format_version"] > 1]
     tables = {name: pd.DataFrame(np.load(folder / f"{name}.npy")) for name in names}
-    return Store(folder, index["digest"], pd.DataFrame(index["volumes"]), **tables)
+    volumes = pd.DataFrame([asdict(Acquisition()) | volume for volume in index["volumes"]])
+    skipped = tuple(each["reason"] for each in index["skipped"])
+    return Store(folder, index["digest"], volumes.astype({"thickness_mm": float}), **tables, skipped=skipped)
+
+
+def close_volumes() -> None:
+    """A deleted store keeps its room on the disk for as long as its arrays are mapped."""
+    _mapped.cache_clear()
