@@ -13,6 +13,8 @@ from lungfusion.scans.scan import Scan, Volume
 from lungfusion.tables import XYZ, read_table
 
 FINDING = [*XYZ, "diameter_mm"]
+NODULE_DEFAULTS = {"agreement": 0, "type": -1, "sized": True}
+"""How many readers marked it; its place in `LESION_TYPES`, or -1; and whether its diameter was given or is assumed."""
 
 
 def no_findings() -> pd.DataFrame:

@@ -59,6 +59,7 @@ def points_jobs(folder: Path, source: Source) -> list[Job]:
     if "class" not in labels and ("diameter_mm" not in labels or labels.columns.isin(CLASS_SYNONYMS).any()):
         raise InputError(f"{labels_file}: does not say which rows are nodules; add a column `class` of 1 or 0")
     labels = labels.assign(**{"class": labels.get("class", 1), "diameter_mm": labels.get("diameter_mm", -1.0)})
+    labels["sized"] = labels.diameter_mm > 0
     labels["diameter_mm"] = labels.diameter_mm.where(labels.diameter_mm > 0, UNSIZED_NODULE_MM)
     places = _locate_series(folder)
     if (unknown := ~labels.seriesuid.isin(list(places))).any():

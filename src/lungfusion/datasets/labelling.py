@@ -9,7 +9,7 @@ from scipy import ndimage
 from lungfusion.candidates.finder import find_candidates
 from lungfusion.candidates.lungs import Lungs, find_lungs
 from lungfusion.candidates.matching import DOUBTFUL_RIM_MM, clearly_labelled, hits
-from lungfusion.datasets.case import FINDING, Case
+from lungfusion.datasets.case import FINDING, NODULE_DEFAULTS, Case
 from lungfusion.datasets.settings import Source
 from lungfusion.scans.lesion import LESION_TYPES, MASS_MM
 from lungfusion.scans.scan import Array, Scan
@@ -18,7 +18,7 @@ from lungfusion.tables import XYZ
 SITES_PER_SCAN = 1500
 WALL_SITE_SHARE = 0.2
 COLUMNS = {
-    "nodules": dict.fromkeys(FINDING, "f8") | {"agreement": "i1"},
+    "nodules": dict.fromkeys(FINDING, "f8") | {"agreement": "i1", "type": "i1", "sized": "?"},
     "excluded": dict.fromkeys(FINDING, "f8"),
     "candidates": dict.fromkeys(FINDING, "f8") | {"class": "i1", "scored": "?", "trained": "?", "centred": "?"},
     "sites": dict.fromkeys(XYZ, "f8"),
@@ -48,7 +48,9 @@ def case_tables(case: Case, source: Source, *, for_training: bool = True) -> dic
         sites = lung_sites(case.scan, lungs, SITES_PER_SCAN, np.random.default_rng(0))
         sites = sites[~(hits(sites, case.nodules, 8).any(axis=1) | hits(sites, case.excluded, 4).any(axis=1))]
     tables = {
-        "nodules": case.nodules.assign(agreement=case.nodules.get("agreement", 0)),
+        "nodules": case.nodules.assign(
+            **{name: case.nodules.get(name, value) for name, value in NODULE_DEFAULTS.items()}
+        ),
         "excluded": case.excluded,
         "candidates": candidates,
         "sites": pd.DataFrame(sites, columns=XYZ),

@@ -4,11 +4,12 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lungfusion.datasets.case import FINDING
+from lungfusion.datasets.case import FINDING, NODULE_DEFAULTS
 from lungfusion.errors import InputError
 from lungfusion.files import hash_values, read_versioned
 from lungfusion.scans.lesion import LESION_TYPES, Lesion
@@ -70,7 +71,7 @@ class Store:
 
     def scan(self, volume: int) -> Scan:
         name, affine = self._files[volume]
-        return Scan(_mapped(self.folder / "volumes" / f"{name}.npy"), affine)
+        return Scan(_mapped(self.folder / "volumes" / f"{name}.npy"), affine, **self._headers[volume])
 
     def weights(self, volume: int) -> Volume:
         """A donor's blending weights."""
@@ -89,6 +90,16 @@ class Store:
     def _files(self) -> dict[int, tuple[str, Array]]:
         return {row.Index: (row.hash, np.array(row.affine)) for row in self.volumes.itertuples()}
 
+    @cached_property
+    def _headers(self) -> dict[int, dict[str, Any]]:
+        return {
+            row.Index: {
+                "seriesuid": row.seriesuid,
+                "acquisition": Acquisition(row.maker, row.kernel, row.thickness_mm if row.thickness_mm > 0 else None),
+            }
+            for row in self.volumes.itertuples()
+        }
+
 
 @lru_cache(OPEN_VOLUMES)
 def _mapped(path: Path) -> Array:
@@ -103,6 +114,9 @@ def open_store(folder: str | Path) -> Store:
     index = read_versioned(folder / "store.json", STORE_FORMAT, "run `dvc repro prepare` or `dvc pull` first")
     names = [name for name in TABLES if name != "lesions" or index["format_version"] > 1]
     tables = {name: pd.DataFrame(np.load(folder / f"{name}.npy")) for name in names}
+    tables["nodules"] = tables["nodules"].assign(
+        **{column: value for column, value in NODULE_DEFAULTS.items() if column not in tables["nodules"]}
+    )
     volumes = pd.DataFrame([asdict(Acquisition()) | volume for volume in index["volumes"]])
     skipped = tuple(each["reason"] for each in index["skipped"])
     return Store(folder, index["digest"], volumes.astype({"thickness_mm": float}), **tables, skipped=skipped)

@@ -1,0 +1,1 @@
+"""Notice when the scans that a model reads, or its answers, have changed."""
