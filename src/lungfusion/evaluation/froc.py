@@ -29,6 +29,8 @@ class Froc:
     scans: int
     counts: dict[str, int]
     crop_units: int = 0
+    patients: Array | None = None
+    """Each scan's patient, numbered from 0. Without them each scan is a patient of its own."""
 
     def with_crops(self, crops: pd.DataFrame, patients: Array) -> "Froc":
         """Add scored nodules from crops. They count for sensitivity, and false positives stay per whole scan."""
@@ -46,6 +48,10 @@ class Froc:
         ends = np.flatnonzero(np.diff(scores[order], append=-np.inf) != 0)
         return units, order < len(found), ends, scores[order][ends]
 
+    @cached_property
+    def _nodule_units(self) -> Array:
+        return self.nodules.unit.to_numpy(int)
+
     def _counts(self, weights: Array) -> tuple[Array, Array]:
         units, is_hit, ends, _ = self._steps
         counted = weights[units]
@@ -56,8 +62,10 @@ class Froc:
         """At these false positives a scan. Counts are interpolated, not rates, so no rounding picks a step's side."""
         weights = np.ones(self.scans + self.crop_units, int) if weights is None else weights
         false, found = self._counts(weights)
-        nodules = weights[self.nodules.unit.to_numpy(int)].sum()
-        return np.interp(np.multiply(rates, self.scans), np.r_[0, false], np.r_[0, found]) / max(nodules, 1)
+        nodules = weights[self._nodule_units].sum()
+        return np.interp(np.multiply(rates, weights[: self.scans].sum()), np.r_[0, false], np.r_[0, found]) / (
+            nodules or 1
+        )
 
     def cpm(self, weights: Array | None = None) -> float:
         return float(self.sensitivities(weights=weights).mean())
@@ -71,13 +79,19 @@ class Froc:
         return pd.DataFrame(columns | {"threshold": self._steps[3]})[corner]
 
     def resamples(self) -> Iterator[Array]:
-        """How often each unit is drawn, in each seeded resample that has a nodule. Equal data give equal draws."""
+        """How often each unit is drawn, in each seeded resample of patients that has a nodule.
+
+        Equal data give equal draws.
+        """
         rng = np.random.default_rng(0)
-        has_nodule = np.unique(self.nodules.unit.to_numpy(int))
+        has_nodule = np.unique(self._nodule_units)
+        patients = np.arange(self.scans) if self.patients is None else self.patients
+
+        def draw(count: int) -> Array:
+            return np.bincount(rng.integers(count, size=count), minlength=count) if count else np.zeros(0, int)
+
         for _ in range(RESAMPLES):
-            drawn = [rng.integers(self.scans, size=self.scans)]
-            drawn += [self.scans + rng.integers(self.crop_units, size=self.crop_units)] if self.crop_units else []
-            weights = np.bincount(np.concatenate(drawn), minlength=self.scans + self.crop_units)
+            weights = np.concatenate([draw(patients.max(initial=-1) + 1)[patients], draw(self.crop_units)])
             if weights[has_nodule].any() or not len(has_nodule):
                 yield weights
 
@@ -133,8 +147,18 @@ class Froc:
         }
 
 
-def match(marks: pd.DataFrame, nodules: pd.DataFrame, excluded: pd.DataFrame, scans: Sequence[Any], key: str) -> Froc:
-    """Match `marks`, which have a `score`, on the listed `scans`. `key` is the column that names a row's scan."""
+def match(
+    marks: pd.DataFrame,
+    nodules: pd.DataFrame,
+    excluded: pd.DataFrame,
+    scans: Sequence[Any],
+    key: str,
+    limit: float = MAX_MARKS_PER_SCAN,
+) -> Froc:
+    """Match `marks`, which have a `score`, on the listed `scans`. `key` is the column that names a row's scan.
+
+    Only a scan's best `limit` marks count.
+    """
     listed = pd.Index(scans)
     marks, nodules, excluded = (
         table.assign(unit=listed.get_indexer(table[key])) for table in (marks, nodules, excluded)
@@ -149,8 +173,8 @@ def match(marks: pd.DataFrame, nodules: pd.DataFrame, excluded: pd.DataFrame, sc
     for unit, rows in marks.groupby("unit").indices.items():
         if unit < 0:
             continue
-        if len(rows) > MAX_MARKS_PER_SCAN:
-            rows = rows[scores[rows] > np.sort(scores[rows])[-MAX_MARKS_PER_SCAN - 1]]
+        if len(rows) > limit:
+            rows = rows[scores[rows] > np.sort(scores[rows])[-int(limit) - 1]]
         here = nodule_rows.get(unit, [])
         on_nodule = inside(points[rows], nodule_balls[here])
         best[here] = np.where(on_nodule, scores[rows, None], -np.inf).max(axis=0, initial=-np.inf)

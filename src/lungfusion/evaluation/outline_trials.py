@@ -14,7 +14,7 @@ from lungfusion.detection.outliner import Outliner
 from lungfusion.findings.outline import Outline
 from lungfusion.scans.lesion import MASS_MM, Lesion, cropped, shared_voxels
 from lungfusion.scans.resampling import covering, grid_at, resample
-from lungfusion.scans.scan import Array, Scan
+from lungfusion.scans.scan import Array, Scan, Volume
 
 MASS_PLACES: tuple[Place, ...] = ("free", "wall", "hilum")
 LARGEST_MASS_MM = 120.0
@@ -35,14 +35,15 @@ class Trial:
 
     @property
     def dice(self) -> float:
-        if not self.outlines:
-            return 0.0
-        drawn, known = self.outlines[0].mask, self.lesion.mask
-        return 2 * shared_voxels(drawn, known) / int(drawn.values.sum() + known.values.sum())
+        return dice(self.outlines[0].mask, self.lesion.mask) if self.outlines else 0.0
 
     @property
     def error_mm(self) -> float:
         return abs((self.outlines[0].diameter_mm if self.outlines else 0) - self.lesion.diameter_mm)
+
+
+def dice(drawn: Volume, known: Volume) -> float:
+    return 2 * shared_voxels(drawn, known) / int(drawn.values.sum() + known.values.sum())
 
 
 def mass_trial(name: str, scan: Scan, lesion: Lesion, masses: list[Outline]) -> Trial:

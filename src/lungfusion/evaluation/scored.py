@@ -9,12 +9,12 @@ import pandas as pd
 
 from lungfusion.candidates.lungs import find_lungs
 from lungfusion.candidates.matching import clearly_labelled, hits
-from lungfusion.datasets.store import Store
+from lungfusion.datasets.store import Store, close_volumes
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.manifest import CandidateSource
 from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.detection.survey import Survey
-from lungfusion.evaluation.froc import Froc, match
+from lungfusion.evaluation.froc import MAX_MARKS_PER_SCAN, Froc, match
 from lungfusion.parallel import progress
 from lungfusion.tables import POINT, XYZ
 
@@ -25,7 +25,13 @@ CANDIDATE_COLUMNS = {
     "nodule": int,
     "labelled": bool,
 }
-MARK_COLUMNS = {"volume": int, **dict.fromkeys([*XYZ, "logit"], float), "is_finding": bool}
+MARK_COLUMNS = {
+    "volume": int,
+    **dict.fromkeys([*XYZ, "logit"], float),
+    "is_finding": bool,
+    "is_mass": bool,
+    "outline": object,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +44,10 @@ class Scored:
     decisions: pd.DataFrame
     """The logits of every level, for the same rows."""
     marks: pd.DataFrame
-    """What `predict` would write to `scores.csv` for the whole scans, and each crop's one mark."""
+    """What `predict` would write to `scores.csv` for the whole scans, and each crop's one mark.
+
+    A finding has its `outline`, unless its candidate was listed. `is_mass` says that the search for masses made it.
+    """
 
     @classmethod
     def pooled(cls, store: Store, parts: Iterable[Self]) -> Self:
@@ -54,10 +63,12 @@ class Scored:
 
     def marked_by(self, detector: Detector) -> Self:
         """The same surveys, merged at this detector's threshold."""
-        tables = [
-            detector.marks(self.patients.scan(volume), survey).table.assign(volume=volume)
-            for volume, survey in self.surveys.items()
-        ]
+        tables = []
+        for volume, survey in self.surveys.items():
+            marks = detector.marks(self.patients.scan(volume), survey)
+            outlines = [marks.outlines.get(row) for row in marks.table.index]
+            tables.append(marks.table.assign(volume=volume, is_mass=marks.table.index < 0, outline=outlines))
+            close_volumes()
         return replace(self, marks=_joined(tables, MARK_COLUMNS))
 
     def calibrated(self, point: OperatingPoint) -> Self:
@@ -72,8 +83,8 @@ class Scored:
     def froc(self, score: str = "logit", *, crops: bool = False) -> Froc:
         """By the marks' column `score`. With `crops`, their nodules count too, each scored at its annotated centre."""
         patients, marks = self.patients, self.marks.assign(score=self.marks[score])
-        scans = list(patients.volumes.index[patients.volumes.kind == "scan"])
-        froc = match(patients.of_kind(marks, "scan"), patients.nodules, patients.excluded, scans, "volume")
+        # Findings all tie, so the limit would drop every one in a scan that is flooded with them.
+        froc = match_scans(marks, patients.nodules, patients, np.inf if score == "finding" else MAX_MARKS_PER_SCAN)
         if not crops:
             return froc
         cubes = patients.of_kind(marks, "crop").merge(patients.nodules[["volume", "diameter_mm"]], on="volume")
@@ -83,6 +94,13 @@ class Scored:
         """The whole scans' marks in LUNA16's form. They must be `calibrated`."""
         marks = self.patients.of_kind(self.marks, "scan")
         return marks.assign(seriesuid=self.patients.volumes.seriesuid[marks.volume].to_numpy())[[*POINT, "probability"]]
+
+
+def match_scans(marks: pd.DataFrame, nodules: pd.DataFrame, store: Store, limit: float) -> Froc:
+    """Match the marks on a store's whole scans."""
+    scans = store.volumes[store.volumes.kind == "scan"]
+    froc = match(store.of_kind(marks, "scan"), nodules, store.excluded, list(scans.index), "volume", limit)
+    return replace(froc, patients=pd.factorize(scans.patient_id)[0])
 
 
 def score_patients(detector: Detector, patients: Store, source: CandidateSource = "finder") -> Scored:
@@ -100,6 +118,7 @@ def score_patients(detector: Detector, patients: Store, source: CandidateSource 
             rows = patients.candidates[(patients.candidates.volume == volume) & patients.candidates.scored]
             survey, labels, labelled = detector.survey_points(scan, rows), rows["class"].to_numpy(), rows.trained
         surveys[volume] = survey
+        close_volumes()
         tables.append(
             survey.candidates[XYZ].assign(
                 **{"class": labels},
