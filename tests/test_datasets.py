@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import raw_data
-from dicom_files import PATIENT, slices_of, write
+from dicom_files import PATIENT, SERIES, slices_of, write
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -69,6 +69,9 @@ def test_an_unreadable_scan_stops_or_is_listed():
 def test_own_scans_in_any_format_with_local_workers(phantom):
     truth = raw_data.own(Path("raw"), 2)
     write(slices_of(phantom[0]), Path("raw/healthy"))
+    with pytest.raises(InputError, match=f"no label names {SERIES}"):
+        prepared(kind="points")
+    Path("raw/patients.csv").write_text(f"seriesuid,patient_id\n{SERIES},{PATIENT}\n")
     store = prepared(workers=2, kind="points")
     assert_holds(store, truth)
     assert set(store.volumes.patient_id) == {"p0", "p1", PATIENT}
@@ -112,6 +115,7 @@ def test_own_labels_that_fit_no_scan_are_refused():
 def test_one_scan_under_two_names_is_refused():
     raw_data.own(Path("raw"), 1)
     shutil.copy("raw/phantom-4-0.nrrd", "raw/copy.nrrd")
+    Path("raw/patients.csv").write_text("seriesuid,patient_id\ncopy,another\n")
     with pytest.raises(InputError, match="given twice"):
         prepared(kind="points")
 

@@ -72,6 +72,10 @@ def points_jobs(folder: Path, source: Source) -> list[Job]:
         raise InputError(f"{masks[strays[0]]}: names no scan in {folder}; name a mask after its scan's seriesuid")
     rows_of, excluded = by_series(labels), by_series(_read_excluded(folder / "excluded.csv"))
     patients = _read_patients(folder / "patients.csv", labels)
+    if unlabelled := sorted(places.keys() - {*labels.seriesuid, *masks, *patients}):
+        raise InputError(
+            f"{folder}: no label names {unlabelled[0]}; label it, or list it in patients.csv if it has no nodules"
+        )
     supplied = None
     if source.candidates != "finder":
         supplied = by_series(read_table(folder / source.candidates, [*POINT, "class"]))
