@@ -106,7 +106,7 @@ def match_scans(marks: pd.DataFrame, nodules: pd.DataFrame, store: Store, limit:
 def score_patients(detector: Detector, patients: Store, source: CandidateSource = "finder") -> Scored:
     """Whole scans are searched as raw ones are, unless the `source` is "listed" and the store has a list for them."""
     volumes = patients.volumes[patients.volumes.kind != "donor"]
-    listed = listed_scans(patients) if source == "listed" else set()
+    listed = patients.listed_scans() if source == "listed" else set()
     surveys, tables = {}, []
     for volume, kind in progress(volumes.kind.items(), "scoring", len(volumes)):
         scan, nodules = patients.scan(volume), patients.nodules[patients.nodules.volume == volume]
@@ -138,9 +138,3 @@ def score_patients(detector: Detector, patients: Store, source: CandidateSource 
 
 def _joined(tables: list[pd.DataFrame], columns: Mapping[str, type]) -> pd.DataFrame:
     return pd.concat(tables or [pd.DataFrame(columns=list(columns))], ignore_index=True).astype(columns)
-
-
-def listed_scans(store: Store) -> set[int]:
-    """The whole scans whose candidates came from a list. The finder's have a diameter, and their scans have sites."""
-    found = store.candidates.volume[store.candidates.diameter_mm > 0]
-    return set(store.volumes.index[store.volumes.kind == "scan"]) - set(found) - set(store.sites.volume)

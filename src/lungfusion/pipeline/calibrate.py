@@ -9,7 +9,7 @@ from lungfusion.detection.manifest import CandidateSource
 from lungfusion.detection.scoring import Scoring
 from lungfusion.evaluation.calibration import fit_operating_point
 from lungfusion.evaluation.prefilter import nodule_centres, nodules_lost
-from lungfusion.evaluation.scored import Scored, listed_scans, score_patients
+from lungfusion.evaluation.scored import Scored, score_patients
 from lungfusion.files import atomic, clear_leftovers
 from lungfusion.locations import OUTLINER
 from lungfusion.packaging.saving import compile_detector, save_detector
@@ -19,7 +19,7 @@ from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, read_settings
 def calibrate(model: str) -> None:
     settings, store = read_settings("calibrate", model), open_store(STORE)
     folds, scoring = read_folds(SPLIT, store), Scoring(**settings["scoring"])
-    source: CandidateSource = settings["candidates"] if listed_scans(store) else "finder"
+    source: CandidateSource = settings["candidates"] if store.listed_scans() else "finder"
     outliners = OUTPUTS / OUTLINER / "detector"
     clear_leftovers(OUTPUTS / model)
     with atomic(OUTPUTS / model / "detector") as folder:

@@ -11,7 +11,7 @@ from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.errors import InputError
 from lungfusion.evaluation.prefilter import nodules_lost
 from lungfusion.evaluation.report import write_report
-from lungfusion.evaluation.scored import Scored, listed_scans, score_patients
+from lungfusion.evaluation.scored import Scored, score_patients
 from lungfusion.evaluation.scores import headline, headline_cpms
 from lungfusion.files import atomic, read_json, write_json
 from lungfusion.locations import OUTLINER
@@ -45,7 +45,7 @@ def evaluate(model: str) -> None:
         metrics["prefilter"] = {"used": packaged.scoring.prefilter} | _prefilter_cost(detectors, by_fold, scored)
         if len(tests) > 1:  # settings tend to be tuned on the first fold
             metrics["without_first_fold"] = headline_cpms(Scored.pooled(store, list(by_fold.values())[1:]))
-        if packaged.calibrated_on == "finder" and listed_scans(store):
+        if packaged.calibrated_on == "finder" and store.listed_scans():
             listed = [score_patients(detectors[fold], patients, "listed") for fold, patients in tests.items()]
             metrics["listed_candidates"] = _on_listed(Scored.pooled(store, listed), point, partial)
     write_json(OUTPUTS / model / "metrics.json", metrics)
