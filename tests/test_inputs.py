@@ -186,12 +186,6 @@ def missing_slice(scan, at):
     return write(slices[:3] + slices[4:], at / "series")
 
 
-@refused("unevenly spaced")
-def uneven_steps(scan, at):
-    slices = slices_of(scan)
-    return write(slices[:20] + slices[20::2], at / "series")
-
-
 @refused("MR, not CT")
 def mr(scan, at):
     slices = slices_of(scan)
@@ -277,7 +271,7 @@ def zip_bomb(scan, at):
     return at / "bomb.zip"
 
 
-@refused("outside the zip")
+@refused("path outside it")
 def zip_slip(scan, at):
     with zipfile.ZipFile(at / "slip.zip", "w") as archive:
         archive.writestr("../a.dcm", b"a")
@@ -332,7 +326,9 @@ def test_refused_with_its_cause(name, phantom, at, cli, served):
     path = build(phantom[0], at)
     message = cli("predict", path, "-o", "out").error()
     assert cause in message and str(path) in message
-    assert not Path("out").exists()
+    (record,) = pd.read_csv("out/scans.csv").itertuples()
+    assert record.status == "failed" and cause in record.reason and np.isnan(record.findings)
+    assert pd.read_csv("out/scores.csv").empty and not list(Path("out").glob("[!.]*/"))
     reply = invoke(served[0], upload(path), filename=PATIENT + upload(path).name)
     assert reply.status_code == 400 and cause in reply.json()["message"]
     assert len(reply.text) < 500 and PATIENT not in reply.text and "/tmp" not in reply.text

@@ -1,7 +1,5 @@
-import os
 import shutil
 import sys
-import time
 import zipfile
 from html.parser import HTMLParser
 from pathlib import Path
@@ -11,18 +9,16 @@ import pandas as pd
 import pytest
 import torch
 from dicom_files import SERIES, slices_of, write
-from processes import run, wait_until
+from processes import run
 
 import lungfusion
+from lungfusion.batches.folder import folder_name
 from lungfusion.candidates.matching import hits
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.manifest import packaged_network
 from lungfusion.locations import MODELS, shipped_root
 from lungfusion.networks.weights import with_weights
 from lungfusion.reports.files import REPORT_FILES
-from lungfusion.reports.tables import folder_name
-from lungfusion.scans.each import map_scans
-from lungfusion.scans.folders import scan_groups
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tables import POINT, XYZ
 
@@ -96,7 +92,7 @@ def test_a_damaged_series_spares_the_others_under_one_folder(phantom, cli):
 def test_candidates_for_no_given_scan_are_an_error(chest, phantom, cli):
     phantom[1].assign(seriesuid="other").to_csv("marks.csv")
     assert "matches a given scan" in cli("predict", chest, "--candidates", "marks.csv", "-o", "out").error()
-    assert not Path("out").exists()
+    assert pd.read_csv("out/scans.csv").status.tolist() == ["skipped"] and not Path("out/chest").exists()
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -107,11 +103,11 @@ def test_one_bad_scan_does_not_stop_the_rest(chest, cli, workers):
         "predict", "bad.nii", chest, shutil.copy(chest, "twin"), "gone.mha", "-o", "out", "--workers", workers
     )
     assert outcome.status == 1
-    assert [line.split(": ")[1] for line in outcome.err.splitlines()] == ["bad.nii", "twin/chest.nii", "gone.mha"]
-    assert set(pd.read_csv("out/findings.csv").seriesuid) == {"chest"}
+    assert [line.split(": ")[1] for line in outcome.err.splitlines()] == ["bad.nii", "gone.mha"]
+    assert set(pd.read_csv("out/findings.csv").seriesuid) == {"chest", "twin_chest"}
 
 
-def test_a_folder_of_many_scans_is_read_in_parts_and_no_series_is_cut(chest, phantom, cli):
+def test_a_folder_of_many_scans_gives_each_series_whole_and_names_what_gave_none(chest, phantom, cli):
     slices, studies = slices_of(phantom[0]), Path("studies")
     for name, half in (("upper", slices[:40]), ("lower", slices[40:])):
         write(half, studies / "one" / name)
@@ -121,28 +117,12 @@ def test_a_folder_of_many_scans_is_read_in_parts_and_no_series_is_cut(chest, pha
         with zipfile.ZipFile(studies / f"{name}.zip", "w") as archive:
             archive.write(member)
     (studies / "bad.nii").write_text("not a scan")
-    assert sorted(map(len, scan_groups(studies))) == [1, 1, 1, 1, len(slices)]
-    assert cli("predict", studies, "-o", "out").error().startswith("error: studies/bad.nii")
+    errors = cli("predict", studies, "-o", "out").err.splitlines()
+    assert [line.split(": ")[1] for line in errors] == ["studies/bad.nii", "studies/notes", "studies/viewer.zip"]
     first, second = (rows[XYZ].to_numpy() for _, rows in pd.read_csv("out/findings.csv").groupby("seriesuid"))
     np.testing.assert_allclose(first, second, atol=0.01)
     shutil.copytree(studies / "notes", studies / "notes/more")
     assert "holds no CT series" in cli("predict", studies / "notes", "-o", "out").error()
-
-
-def exhausts(scan, path):
-    if scan.seriesuid == "large":
-        raise torch.OutOfMemoryError
-    if scan.seriesuid == "fatal":
-        wait_until(Path("finished").exists)
-        time.sleep(2)  # for that result to reach the parent
-        os._exit(1)
-    Path("finished").touch()
-
-
-@pytest.mark.parametrize(("name", "workers"), [("large", 1), pytest.param("fatal", 2, marks=pytest.mark.slow)])
-def test_running_out_of_memory_keeps_the_finished_scans(chest, name, workers):
-    finished, error = map_scans(exhausts, [chest, Path(shutil.copy(chest, f"{name}.nii"))], "", workers=workers)
-    assert finished == ("chest", None) and "memory" in str(error)
 
 
 def test_python_raises_for_a_bad_scan_after_writing_the_rest(chest):

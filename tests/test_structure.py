@@ -22,8 +22,19 @@ from lungfusion.locations import MODELS
 from lungfusion.scans.volume_files import write_volume_file
 
 LAYERS = [
-    *("public", "errors", "locations", "files", "imports", "settings", "parallel", "tables"),
-    *("scans", "candidates", "datasets", "networks", "findings", "reports", "tracking", "detection", "evaluation"),
+    *("public", "errors", "locations", "files", "imports", "settings", "scratch", "parallel", "tables"),
+    *(
+        "scans",
+        "candidates",
+        "datasets",
+        "networks",
+        "findings",
+        "reports",
+        "tracking",
+        "detection",
+        "batches",
+        "evaluation",
+    ),
     *("monitoring", "transforms", "training", "packaging", "serving", "registry", "pipeline", "cli"),
 ]
 SOURCE = REPOSITORY / "src/lungfusion"

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from lungfusion.public import import_on_use
 
 if TYPE_CHECKING:
+    from lungfusion.batches.predict import predict
     from lungfusion.detection.loading import load_model
-    from lungfusion.detection.predict import predict
     from lungfusion.errors import InputError
     from lungfusion.scans.reader import read_scan
 
@@ -29,7 +29,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare PyTorch m
 PUBLIC = {
     "InputError": "errors",
     "load_model": "detection.loading",
-    "predict": "detection.predict",
+    "predict": "batches.predict",
     "read_scan": "scans.reader",
 }
 __getattr__ = import_on_use(__name__, PUBLIC)

@@ -38,6 +38,11 @@ def atomic(path: Path) -> Iterator[Path]:
         _remove(partial)
 
 
+def as_text(name: object) -> str:
+    """A name or a message that can be written as UTF-8, even if it holds the bytes of a path that is not."""
+    return str(name).encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def require_empty(folder: Path) -> None:
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder}: already exists and is not empty; name a new folder")

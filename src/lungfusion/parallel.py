@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -15,19 +16,29 @@ from typing import TypeVar
 
 from lungfusion.errors import InputError
 from lungfusion.locations import usable_cores
+from lungfusion.scratch import remove_own_scratch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 SECONDS_BETWEEN_LOG_LINES = 15
+CORES_PER_SCAN = 2  # one scan's own threads keep about this many busy
+MAX_WORKERS = 8
+
+
+def workers_for_scans() -> int:
+    return min(usable_cores() // CORES_PER_SCAN, MAX_WORKERS)
 
 
 def progress(items: Iterable[Item], description: str, total: int) -> Generator[Item, None, None]:
     """A bar on a terminal; in a log, a line now and then."""
     if sys.stderr.isatty():
         from rich.console import Console
-        from rich.progress import track
+        from rich.progress import MofNCompleteColumn, Progress
 
-        yield from track(items, description, total=total, console=Console(stderr=True), transient=True)
+        with Progress(
+            *Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True), transient=True
+        ) as bar:
+            yield from bar.track(items, total, description=description)
         return
     last = time.monotonic()
     for done, item in enumerate(items, start=1):
@@ -77,6 +88,7 @@ def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
+    remove_own_scratch()
     os._exit(1)
 
 
@@ -95,8 +107,9 @@ def _map_on_ray(function: Callable[[Item], Result], items: Sequence[Item], addre
             return function(item)
 
         try:
-            for result in [task.remote(item) for item in items]:
-                yield ray.get(result)
+            results = deque(task.remote(item) for item in items)
+            while results:  # Ray frees a result once nothing refers to it
+                yield ray.get(results.popleft())
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
 

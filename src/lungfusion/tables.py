@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,13 +20,8 @@ MAX_TITLE_ROWS = 20
 FORMULA_START = r"[=+\-@\t\r]"
 
 
-def read_table(
-    path: Path, columns: Sequence[str], *, optional: Sequence[str] = (), allow_empty: bool = False
-) -> pd.DataFrame:
-    """Read `columns`, and those of `optional` that exist, from a CSV file as people save them.
-
-    The index is the line number in the file, for messages. A table of one column needs no header.
-    """
+def read_table(path: Path, columns: Sequence[str], **options: Any) -> pd.DataFrame:
+    """Read a CSV file as people save them. The options are those of `parse_table`."""
     if not path.is_file():
         raise InputError(f"{path}: no such file; check the path")
     if path.stat().st_size > MAX_TABLE_BYTES:
@@ -34,13 +30,23 @@ def read_table(
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8'") from error
-    return parse_table(text, str(path), columns, optional=optional, allow_empty=allow_empty)
+    return parse_table(text, str(path), columns, **options)
 
 
 def parse_table(
-    text: str, name: str, columns: Sequence[str], *, optional: Sequence[str] = (), allow_empty: bool = False
+    text: str,
+    name: str,
+    columns: Sequence[str],
+    *,
+    optional: Sequence[str] = (),
+    allow_empty: bool = False,
+    numbers: Sequence[str] = (),
+    may_be_blank: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """`read_table` for text in memory. `name` starts each error message."""
+    """`columns`, and those of `optional` that exist. `numbers` adds to `NUMERIC`, and `name` starts each error.
+
+    The index is the line number, for messages. A table of one column needs no header.
+    """
     if "\0" in text:
         raise InputError(f"{name}: holds NUL bytes, so it is not a UTF-8 table; save it as 'CSV UTF-8'")
     header, body, header_line = _split_at_header(text, name, columns)
@@ -68,10 +74,11 @@ def parse_table(
     if table.empty and not allow_empty:
         raise InputError(f"{name}: has no rows below the header on line {max(header_line, 1)}; add the data")
     for column in wanted:
-        if column in NUMERIC:
-            table[column] = _numbers(table[column], name)
+        filled = table[column][table[column] != ""] if column in may_be_blank else table[column]
+        if column in NUMERIC or column in numbers:
+            table[column] = _numbers(filled, name).reindex(table.index)
         else:
-            _refuse(table[column] == "", name, f"has no {column}; fill it in")
+            _refuse(filled == "", name, f"has no {column}; fill it in")
             table[column] = table[column].str.replace(f"^'({FORMULA_START})", r"\1", regex=True)
     return table
 
@@ -120,11 +127,15 @@ def _refuse(faulty: pd.Series, name: str, problem: str) -> None:
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    """Write at full precision. Text that a spreadsheet would run gets an apostrophe, which the reader drops."""
+    with atomic(path) as partial:
+        partial.write_bytes(table_bytes(table))
+
+
+def table_bytes(table: pd.DataFrame, *, header: bool = True) -> bytes:
+    """CSV at full precision. Text that a spreadsheet would run gets an apostrophe, which the reader drops."""
     text_columns = table.select_dtypes(exclude=["number", "bool"])
     quoted = {
-        column: cells.astype(str).str.replace(f"^({FORMULA_START})", r"'\1", regex=True)
+        column: cells.fillna("").astype(str).str.replace(f"^({FORMULA_START})", r"'\1", regex=True)
         for column, cells in text_columns.items()
     }
-    with atomic(path) as partial:
-        table.assign(**quoted).to_csv(partial, index=False, lineterminator="\n")
+    return table.assign(**quoted).to_csv(header=header, index=False, lineterminator="\n").encode()

@@ -1,4 +1,4 @@
-# Find and outline masses, but no nodules, in a DICOM folder, a zip, a volume file or a folder of those files:
+# Find and outline masses, but no nodules, in a folder, an archive or a volume file:
 #   python -m monai.bundle run --config_file configs/inference.yaml --bundle_root . --dataset_dir SCAN --output_dir out
 # The settings are those that it was evaluated with, in models/manifest.json.
 
@@ -22,22 +22,23 @@ inferer: {_target_: lungfusion.transforms.FindMasses, package: "@bundle_root", d
 postprocessing:
   _target_: Compose
   transforms:
-    - {_target_: lungfusion.transforms.SaveTablesd, output_dir: "@output_dir"}
-    - {_target_: lungfusion.transforms.SaveOutlinesd, output_dir: "@output_dir"}
+    - {_target_: lungfusion.transforms.SaveResultsd, batch: "@batch"}
 
-dataset:
-  _target_: Dataset
-  data: {_target_: lungfusion.transforms.list_scans, path: "@dataset_dir"}
-  transform: "@preprocessing"
+batch:
+  _target_: lungfusion.transforms.ScanBatch
+  path: "@dataset_dir"
+  output_dir: "@output_dir"
+  inferer: "@inferer"
+dataset: {_target_: Dataset, data: "$@batch.items", transform: "@preprocessing"}
 dataloader: {_target_: torch.utils.data.DataLoader, dataset: "@dataset", batch_size: null}
 evaluator:
   _target_: SupervisedEvaluator
   device: "@device"
   val_data_loader: "@dataloader"
-  prepare_batch: {_target_: lungfusion.transforms.ScanAndPath}
+  prepare_batch: {_target_: lungfusion.transforms.ScansAndJob}
   network: "@network"
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   decollate: false
 
-run: ["$@evaluator.run()"]
+run: ["$@evaluator.run() if @batch.items else None", "$@batch.conclude()"]

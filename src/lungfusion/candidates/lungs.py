@@ -19,6 +19,14 @@ MIN_PARENCHYMA_SHARE = 0.1  # bowel gas is nothing but air, and even emphysema i
 CLOSING_STEPS = 3
 DENT_RADIUS_MM = 18.0  # a ball this large cannot follow the dent that a 30 mm nodule makes in the wall
 MAX_HOLE_MM2 = 900  # holds a 30 mm nodule, and leaves the heart out
+CUT_MM2 = 800  # of lung on a face of the scan; less is the tip of an apex or a recess
+FACES = {"top": (0, -1), "bottom": (0, 0), "front": (1, 0), "back": (1, -1), "right": (2, 0), "left": (2, -1)}
+MAX_EXTENT_MM = 450
+MIN_HEIGHT_TO_WIDTH = 0.42  # of whole lungs
+
+
+class NoLungsError(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,24 @@ class Lungs:
         # One lung at a time, or the mediastinum and the spine would count as dents between the two.
         right = np.arange(mask.shape[2]) <= (self.last_right_column or 0)
         return replace(self.mask, values=dilate(mask | _with_dents(mask & right) | _with_dents(mask & ~right), 2))
+
+    @property
+    def volume_ml(self) -> float:
+        return float(np.count_nonzero(self.mask.values) * VOXEL_ML)
+
+    @property
+    def cut_faces(self) -> list[str]:
+        """The faces of the scan past which the lungs go on. The mask has a margin wherever the scan has room."""
+        areas = {face: self.mask.values.take(end, axis).sum() * PITCH_MM**2 for face, (axis, end) in FACES.items()}
+        return [face for face, area in areas.items() if area > CUT_MM2]
+
+    def shares(self) -> dict[str, float]:
+        """Of the aerated volume on each side, if the scan shows the sides."""
+        if self.last_right_column is None:
+            return {}
+        columns = np.count_nonzero(self.mask.values, axis=(0, 1))
+        right = float(columns[np.arange(len(columns)) <= self.last_right_column].sum() / columns.sum())
+        return {"right": right, "left": 1 - right}
 
     def sides(self, points: Array) -> Array:
         """The patient's "left" or "right"; "unknown" if the scan shows neither two lungs nor both flanks."""
@@ -62,7 +88,7 @@ def find_lungs(scan: Scan, name: object = "scan") -> Lungs:
     interior = coarse.hu[erode(aerated, 2)]
     too_small = np.count_nonzero(aerated) * VOXEL_ML < MIN_LUNG_ML
     if too_small or (interior > GAS_HU).sum() <= MIN_PARENCHYMA_SHARE * len(interior):
-        raise InputError(f"{name}: shows no lungs; give a chest CT in Hounsfield units, or the candidates to score")
+        raise NoLungsError(f"{name}: shows no lungs; give a chest CT in Hounsfield units, or the candidates to score")
     first, last = bounding_box(aerated)
     margin = int(DENT_RADIUS_MM / PITCH_MM) + 3
     start = np.maximum(first - margin, 0)
@@ -70,7 +96,21 @@ def find_lungs(scan: Scan, name: object = "scan") -> Lungs:
     closed = erode(dilate(grid.values, CLOSING_STEPS), CLOSING_STEPS)
     mask = replace(grid, values=fill_holes(closed, MAX_HOLE_MM2 / PITCH_MM**2))
     midline = body_midline(body)
-    return Lungs(mask, dividing_column(mask, None if midline is None else midline - start[0]))
+    lungs = Lungs(mask, dividing_column(mask, None if midline is None else midline - start[0]))
+    if scan.geometry != "trusted":
+        _require_plausible(lungs, (last - first + 1) * PITCH_MM, name)
+    return lungs
+
+
+def _require_plausible(lungs: Lungs, extent_mm: Array, name: object) -> None:
+    """A volume file's spacing may have been lost on its way from DICOM."""
+    width, _, height = extent_mm
+    is_flat = height < MIN_HEIGHT_TO_WIDTH * width and not {"top", "bottom"} & {*lungs.cut_faces}
+    if extent_mm.max() > MAX_EXTENT_MM or is_flat:
+        raise InputError(
+            f"{name}: its lungs would be {width:.0f} mm wide and {height:.0f} mm high, so its spacing is lost or "
+            "wrong; convert it from DICOM again, with its geometry"
+        )
 
 
 def _with_dents(mask: Array) -> Array:

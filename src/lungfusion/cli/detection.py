@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from lungfusion.cli.options import Model, OutputFolder, RayAddress, Scans, Workers
-from lungfusion.cli.output import fail, quiet_decoders
+from lungfusion.cli.output import fail
+from lungfusion.files import as_text
 from lungfusion.locations import DEFAULT_MODEL
 
 
-@quiet_decoders()
 def predict(
     scans: Scans,
     output: OutputFolder,
@@ -19,30 +19,35 @@ def predict(
     candidates: Annotated[
         Path | None, typer.Option(help="Score these instead of the finder's: a CSV, or the MONAI detector's JSON.")
     ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="Report nodules above this probability, in place of the model's own threshold.")
+    ] = None,
     workers: Workers = None,
     ray_address: RayAddress = None,
 ) -> None:
-    """Find nodules and masses. Writes scores.csv and findings.csv, and each scan's report and outlines."""
-    from lungfusion.detection.predict import predict
+    """Find nodules and masses. Writes three tables and each scan's reports, and goes on where a run stopped."""
+    from lungfusion.scans.decoder import start_decoder
 
-    result = predict(
-        scans,
-        output=output,
-        model=model,
-        candidates=candidates,
-        workers=workers,
-        ray_address=ray_address,
-        raise_errors=False,
-    )
-    if len(result.scores) or not result.errors:
-        print(f"{len(result.findings)} of {len(result.scores)} candidates are findings; see {output}")
-        for seriesuid in result.unscored:
-            print(f"note: {candidates} has no row for {seriesuid!r}, so it was not scored", file=sys.stderr)
-    if result.errors:
-        fail(result.errors)
+    start_decoder()
+    from lungfusion.batches.predict import run_batch
+
+    batch = run_batch(scans, output, model, candidates, threshold, workers, ray_address)
+    records = [record for receipt in batch.receipts for record in receipt.records]
+    if read := [record for record in records if record.status == "read"]:
+        found, skipped = sum(each.findings or 0 for each in read), sum(each.status == "skipped" for each in records)
+        counts = {"with cautions": sum(bool(each.cautions) for each in read), "skipped": skipped}
+        notes = "".join(f", {count} {label}" for label, count in counts.items() if count)
+        print(f"{_counted(found, 'finding')} in {_counted(len(read), 'scan')}{notes}; see {as_text(output)}")
+        for note in batch.notes:
+            print(f"note: {note}", file=sys.stderr)
+    if batch.errors:
+        fail(batch.errors)
 
 
-@quiet_decoders()
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def candidates(
     scans: Scans,
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],

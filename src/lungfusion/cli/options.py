@@ -16,7 +16,7 @@ class BundleName(StrEnum):
 MODEL_HELP = "msh_cnn or mfmpf (shipped weights), a package's folder, or a URI such as models:/msh_cnn@champion."
 Model = Annotated[str, typer.Option("--model", "-m", help=MODEL_HELP)]
 Scans = Annotated[
-    list[Path], typer.Argument(help="DICOM folders or zips, or .mhd, .mha, .nii, .nii.gz or .nrrd files.")
+    list[Path], typer.Argument(help="Folders, zip or tar files, or .mhd, .mha, .nii, .nii.gz or .nrrd files.")
 ]
 OutputFolder = Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")]
 Workers = Annotated[

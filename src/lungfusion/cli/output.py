@@ -1,10 +1,7 @@
 """How commands talk to people."""
 
-import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stderr
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 
@@ -13,19 +10,6 @@ def fail(messages: Iterable[str], label: str = "error") -> NoReturn:
         printable = "".join(letter if letter.isprintable() else "?" for letter in message)
         print(f"{label}: {printable}", file=sys.stderr)
     sys.exit(1)
-
-
-@contextmanager
-def quiet_decoders() -> Iterator[None]:
-    """Image decoders in C write their own complaints to standard error. Ours says it in one line."""
-    python_stream, kept = sys.stderr, os.dup(2)
-    with Path(os.devnull).open("wb") as nowhere, os.fdopen(kept, "w", 1, errors="backslashreplace") as stream:
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            with redirect_stderr(stream if python_stream is sys.__stderr__ else python_stream):
-                yield
-        finally:
-            os.dup2(kept, 2)
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:

@@ -1,6 +1,5 @@
 """Scans beside tables of world coordinates: LUNA16, Tianchi and a team's own."""
 
-import os
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -12,8 +11,9 @@ from lungfusion.datasets.case import FINDING, Case, Job, by_series, luna16_serie
 from lungfusion.datasets.mask_files import read_lesions
 from lungfusion.datasets.settings import Source
 from lungfusion.errors import InputError
-from lungfusion.scans.dicom import find_series
-from lungfusion.scans.reader import is_zip, open_scans, visible_files
+from lungfusion.scans.contents import list_contents, unpacked
+from lungfusion.scans.folders import visible_files
+from lungfusion.scans.reader import read_scan
 from lungfusion.scans.scan import require_inside
 from lungfusion.scans.volume_files import volume_name
 from lungfusion.tables import POINT, XYZ, read_table
@@ -99,17 +99,12 @@ def _read_patients(path: Path, labels: pd.DataFrame) -> dict[str, str]:
 
 
 def _locate_series(folder: Path) -> dict[str, Path]:
-    files = [path for path in visible_files(folder) if not path.is_relative_to(folder / MASKS_FOLDER)]
-    containers = [path for path in files if is_zip(path)]
-    others = [path for path in files if not volume_name(path) and path.suffix.lower() not in (".zip", ".csv")]
-    found = [(volume_name(path) or "", path) for path in files if volume_name(path)]
-    for uid, frames in find_series(others).items():
-        if isinstance(frames, InputError):
-            raise frames
-        found.append((uid, Path(os.path.commonpath([frame.path.parent for frame in frames]))))
-    for path in containers:
-        with open_scans(path) as readers:
-            found += [(uid, path) for uid in readers]
+    found = []
+    for outer in list_contents([folder], ignore=lambda path: path.is_relative_to(folder / MASKS_FOLDER)):
+        with unpacked(outer) as entries:
+            if faults := [each for each in entries if each.status == "failed" and each.kind != "other"]:
+                raise InputError(faults[0].message)
+            found += [(each.own_name or each.seriesuid, outer.location) for each in entries if each.status == "read"]
     if len(dict(found)) < len(found):
         raise InputError(f"{folder}: two scans have one seriesuid; remove or rename one")
     return dict(sorted(found))
@@ -131,8 +126,7 @@ def _read(
     candidates: pd.DataFrame | None,
     mask: Path | None = None,
 ) -> Iterator[Case]:
-    with open_scans(path) as readers:
-        scan = readers[seriesuid]()
+    scan = read_scan(path, seriesuid)
     for table in (labels, candidates):
         if table is not None:
             require_inside(scan, table[XYZ].to_numpy(), table.index, tables_name)

@@ -11,8 +11,11 @@ from lungfusion.datasets.lidc_lesions import consensus_lesion
 from lungfusion.datasets.lidc_xml import index_readings, read_marks
 from lungfusion.datasets.settings import Source
 from lungfusion.errors import InputError
-from lungfusion.scans.reader import dicom_readers, visible_files
+from lungfusion.scans.contents import read_headers
+from lungfusion.scans.folders import visible_files
+from lungfusion.scans.reader import read_entry
 from lungfusion.scans.scan import Scan, require_inside
+from lungfusion.scans.study import sort_images
 from lungfusion.tables import XYZ
 
 
@@ -29,8 +32,10 @@ def lidc_jobs(folder: Path, source: Source) -> list[Job]:
 
 
 def _read_folder(folder: Path, files: list[Path], readings: dict[str, Path], source: Source) -> Iterator[Case]:
-    for read in dicom_readers(files, folder).values():
-        if (scan := read()).seriesuid not in readings:
+    for entry in sort_images(read_headers(folder, [file.name for file in files])):
+        if entry.status == "skipped" or entry.cause == "not_a_scan":  # such as LIDC's radiographs
+            continue
+        if (scan := read_entry(entry)).seriesuid not in readings:
             raise InputError(f"{folder}: no XML file names this CT series; unzip LIDC-XML-only.zip beside the scans")
         yield _case(scan, readings[scan.seriesuid], source)
 

@@ -27,7 +27,7 @@ from lungfusion.files import atomic, clear_leftovers, hash_file, hash_values, re
 from lungfusion.imports import hash_code
 from lungfusion.locations import usable_cores, work_folder
 from lungfusion.parallel import parallel_map, progress
-from lungfusion.scans.reader import visible_files
+from lungfusion.scans.folders import visible_files
 from lungfusion.scans.scan import Array
 
 JOB_LISTS: dict[str, Callable[[Path, Source], list[Job]]] = {

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from lungfusion.candidates.finder import RANKER, Ranker, find_candidates
-from lungfusion.candidates.lungs import Lungs, find_lungs
+from lungfusion.candidates.lungs import Lungs, NoLungsError, find_lungs
 from lungfusion.candidates.thinning import strongest_apart
 from lungfusion.detection.engines import Engines, openvino_engines, torch_engines
 from lungfusion.detection.manifest import Manifest, read_manifest
@@ -79,6 +79,19 @@ class Detector:
         """The same network under other entries of the manifest."""
         return replace(self, manifest=replace(self.manifest, **changes, registered_as=None))
 
+    def with_threshold(self, threshold: float | None) -> Self:
+        """It keeps its version, beside which each record gives the threshold."""
+        if threshold is None:
+            return self
+        if not 0 <= threshold <= 1:
+            raise InputError(f"threshold: is a probability, so give one from 0 to 1, and not {threshold}")
+        point = replace(self.manifest.operating_point, threshold=float(threshold))
+        return replace(self, manifest=replace(self.manifest, operating_point=point, registered_as=self.version))
+
+    @property
+    def version(self) -> str:
+        return self.manifest.version
+
     def without_prefilter(self) -> Self:
         return self.with_settings(scoring=replace(self.manifest.scoring, prefilter=False))
 
@@ -92,14 +105,17 @@ class Detector:
         """Read a scan at the finder's candidates, or at its rows of `supplied`. The names are for errors."""
         if supplied is not None:
             survey = self.survey_points(scan, _rows_for(scan, supplied, supplied_name))
-            return self._conclude(scan, _lungs_if_any(scan), survey)
+            return self._conclude(scan, _lungs_if_any(scan, name), survey)
+        self.require_finder()
+        lungs = find_lungs(scan, name)
+        return self._conclude(scan, lungs, self.survey(scan, lungs))
+
+    def require_finder(self) -> None:
         if self.manifest.calibrated_on == "listed":
             raise InputError(
                 f"{self.manifest.version}: its threshold was fitted on listed candidates, not on the finder's; supply "
                 "candidates, or set `evaluation: {candidates: finder}` and run `dvc repro`, which does not retrain"
             )
-        lungs = find_lungs(scan, name)
-        return self._conclude(scan, lungs, self.survey(scan, lungs))
 
     def survey(self, scan: Scan, lungs: Lungs) -> Survey:
         """Search for masses, and score the finder's best candidates. While those keep being nodules, it goes on."""
@@ -171,9 +187,19 @@ class Detector:
             outlines = [marks.outlines[row] for row in found.index]
         findings = describe_findings(found, outlines, scan, lungs)
         levels = pd.DataFrame(survey.decisions, survey.candidates.index, manifest.decisions).reindex(found.index)
-        return Reading(
-            scan, lungs, manifest.version, point.threshold, scores[SCORE_COLUMNS], findings, outlines, levels
-        )
+        scores, cautions = scores[SCORE_COLUMNS], self._left_out(survey)
+        return Reading(scan, lungs, manifest.version, point.threshold, scores, findings, outlines, levels, cautions)
+
+    def _left_out(self, survey: Survey) -> tuple[str, ...]:
+        count = len(survey.candidates)
+        if survey.is_supplied:
+            return (f"Only the supplied candidates ({count:,}) were scored, and the rest of the scan was not searched",)
+        is_full = count >= MAX_DEPTH * self.manifest.scoring.candidates_per_scan
+        if is_full and _still_finding(survey.points, self._is_finding(survey.decisions[:, -1])):
+            return (
+                f"The search stopped at {count:,} candidates while it was still finding nodules, so there are more",
+            )
+        return ()
 
 
 def _still_finding(points: Array, is_finding: Array) -> bool:
@@ -191,7 +217,7 @@ def _rows_for(scan: Scan, supplied: pd.DataFrame, name: object) -> pd.DataFrame:
     return rows
 
 
-def _lungs_if_any(scan: Scan) -> Lungs | None:
-    with suppress(InputError):
-        return find_lungs(scan)
+def _lungs_if_any(scan: Scan, name: object) -> Lungs | None:
+    with suppress(NoLungsError):
+        return find_lungs(scan, name)
     return None

@@ -1,12 +1,15 @@
 """What a detector made of one scan."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from lungfusion.candidates.lungs import Lungs
+from lungfusion.findings.cautions import scan_cautions
 from lungfusion.findings.outline import Outline
+from lungfusion.findings.record import Record, describe_scan
 from lungfusion.scans.lesion import MASS_MM
 from lungfusion.scans.scan import Array, Scan
 from lungfusion.tables import POINT, XYZ
@@ -40,6 +43,25 @@ class Reading:
     findings: pd.DataFrame
     outlines: list[Outline]
     decisions: pd.DataFrame
+    search_cautions: tuple[str, ...] = ()
+    """What this search left out, whatever the scan."""
+
+    @cached_property
+    def cautions(self) -> tuple[str, ...]:
+        return (*self.search_cautions, *scan_cautions(self.scan, self.lungs))
+
+    def record(self, source: str = "") -> Record:
+        return Record(
+            seriesuid=self.scan.seriesuid,
+            source=source,
+            status="read",
+            cautions="; ".join(self.cautions),
+            findings=len(self.findings),
+            model=self.model_version,
+            threshold=self.threshold,
+            top_probability=float(self.scores.probability.max()) if len(self.scores) else None,
+            **describe_scan(self.scan, self.lungs),
+        )
 
 
 def describe_findings(marks: pd.DataFrame, outlines: list[Outline], scan: Scan, lungs: Lungs | None) -> pd.DataFrame:

@@ -35,6 +35,7 @@ def render_html(reading: Reading) -> str:
         study=_study(scan),
         model_version=reading.model_version,
         threshold=reading.threshold,
+        cautions=reading.cautions,
         scored=len(reading.scores),
         findings=findings,
         overviews=overviews(reading),

@@ -62,14 +62,18 @@ def build_segmentation(reading: Reading, masks: Sequence[Volume], source: Source
 
 
 def _sections(scan: Scan, masks: Sequence[Volume]) -> Iterator[tuple[tuple[int, int], Section]]:
-    """By segment number and place in `dicom_frames`."""
-    to_frames = world_to_frames(scan)
+    """By segment number and place in `dicom_frames`. Where steps vary, an image gets the section nearest to it."""
+    to_frames, frames = world_to_frames(scan), scan.dicom_frames
+    true_places = np.array([[*frame.position, 1] for frame in frames]) @ to_frames[2]
+    misses = np.abs(true_places - np.arange(len(frames)))
+    own = {id(frames[place]): place for place in np.argsort(-misses, kind="stable").tolist()}
     for number, mask in enumerate(masks, 1):
         stored = Volume(mask.values, np.rint(to_frames @ mask.affine)).upright()  # turned back as the files lie
         column, row, first = stored.affine[:3, 3].astype(int).tolist()
-        for place, pixels in enumerate(stored.values, first):
-            if pixels.any():
-                yield (number, place), Section(row, column, pixels)
+        planes = {place: pixels for place, pixels in enumerate(stored.values, first) if pixels.any()}
+        on_images = [place for place in planes if own[id(frames[place])] == place]
+        for place in on_images or [min(planes, key=misses.__getitem__)]:
+            yield (number, own[id(frames[place])]), Section(row, column, planes[place])
 
 
 def _one_pixel_images(source: Source, frames: Sequence[Frame], places: Sequence[int]) -> list[Dataset]:

@@ -1,21 +1,23 @@
 """What the DICOM segmentation and the structured report share: the images that they refer to, UIDs and codes."""
 
-import hashlib
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
-from pydicom.uid import generate_uid
+from pydicom.uid import UID, CTImageStorage, EnhancedCTImageStorage, generate_uid
 
 from lungfusion import __version__
 from lungfusion.files import hash_values
 from lungfusion.findings.reading import Reading, nodule_or_mass
 from lungfusion.reports.headers import UTF_8, patient_and_study
 from lungfusion.scans.dicom import Frame
-from lungfusion.scans.scan import Volume
+from lungfusion.scans.dicom_headers import text
+from lungfusion.tables import XYZ
 
 LESION_CODES = {"nodule": codes.SCT.Nodule, "mass": codes.SCT.Mass}
 
@@ -27,10 +29,10 @@ class Source:
     instances: list[tuple[str, str]]
     """The SOP class and instance of each of the scan's `dicom_frames`."""
     digest: str
-    """Of the scan, the model and the results."""
+    """Of the scan, the model, and which candidates are findings."""
 
     def uid(self, name: str) -> str:
-        """The same for the same results, so that a PACS does not store a retry twice."""
+        """The same for the same input and model, so that a PACS does not store a retry twice."""
         return generate_uid(entropy_srcs=[self.digest, name])
 
     def tracking(self, finding: int) -> tuple[str, str]:
@@ -67,23 +69,34 @@ class Source:
         }
 
 
-def describe_source(reading: Reading, masks: Sequence[Volume]) -> Source:
+def describe_source(reading: Reading) -> Source:
     """Raises `ValueError` if the images cannot be told apart, so that nothing can refer to them."""
-    frames: tuple[Frame, ...] = reading.scan.dicom_frames
-    instances = [(str(frame.header.SOPClassUID), _instance_uid(frame.header)) for frame in frames]
-    if len({(uid, frame.index) for (_, uid), frame in zip(instances, frames, strict=True) if uid}) < len(frames):
+    scan = reading.scan
+    frames: tuple[Frame, ...] = scan.dicom_frames
+    instances = [(_class_uid(frame), _instance_uid(frame.header)) for frame in frames]
+    named = {(uid, frame.index) for (_, uid), frame in zip(instances, frames, strict=True) if uid}
+    if len(named) < len(set(map(id, frames))):
         raise ValueError("each image needs a SOPInstanceUID of its own")
     study = patient_and_study(frames[0].header)
+    if len({text(frame.header, "SeriesInstanceUID") for frame in frames}) > 1 or not study.get("SeriesInstanceUID"):
+        study.SeriesInstanceUID = generate_uid(entropy_srcs=[uid for _, uid in instances])
     for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
         if not study.get(keyword):
             setattr(study, keyword, generate_uid(entropy_srcs=[keyword, str(study.SeriesInstanceUID)]))
-    voxels = [
-        (mask.affine.tolist(), mask.values.shape, hashlib.sha256(mask.values.tobytes()).hexdigest()) for mask in masks
-    ]
-    scan = (study.StudyInstanceUID, study.SeriesInstanceUID, study.PatientID, instances)
-    model = (__version__, reading.model_version, reading.threshold)
-    axes = [(outline.long_axis.tolist(), outline.short_axis.tolist()) for outline in reading.outlines]
-    return Source(study, instances, hash_values(scan, model, reading.findings.to_dict("list"), voxels, axes))
+    images = (study.StudyInstanceUID, study.SeriesInstanceUID, study.PatientID, instances)
+    voxels = (scan.affine.round(3).tolist(), zlib.crc32(np.ascontiguousarray(scan.hu).data))
+    model = (__version__, reading.model_version, reading.threshold, reading.cautions)
+    # Scores and outlines differ in their last digits from one processor or number of threads to the next.
+    candidates = reading.findings[XYZ].to_numpy(float)[reading.decisions.notna().all(axis=1).to_numpy()]
+    found = (len(reading.findings), sorted(np.rint(candidates).astype(int).tolist()))
+    return Source(study, instances, hash_values(images, voxels, model, found))
+
+
+def _class_uid(frame: Frame) -> str:
+    """An anonymiser may have hashed or removed it."""
+    if (own := UID(text(frame.header, "SOPClassUID"))).type:
+        return str(own)
+    return EnhancedCTImageStorage if frame_number(frame) else CTImageStorage
 
 
 def _instance_uid(header: Dataset) -> str:

@@ -21,6 +21,7 @@ OWN_SCHEME = "99LUNGFUSION"
 DEVICE_UID = generate_uid(entropy_srcs=["lungfusion"])
 SIDES = {"left": codes.SCT.Left, "right": codes.SCT.Right}
 LESION_TYPE = Code("lesion-type", OWN_SCHEME, "Lesion type")
+CAUTION = Code("caution", OWN_SCHEME, "Caution")
 TYPES = {  # RadLex's codes for these all say "nodule", which a mass is not
     "solid": Code("solid", OWN_SCHEME, "Solid"),
     "part_solid": Code("part_solid", OWN_SCHEME, "Part-solid"),
@@ -53,6 +54,9 @@ def build_structured_report(reading: Reading, source: Source, segmentation: Data
     )[0]
     images = source.images(sorted(places) or [0])
     report.ContentSequence.insert(len(report.ContentSequence) - 1, _image_library(images))
+    for caution in reading.cautions:
+        item = sr.TextContentItem(CAUTION, f"{caution}.", relationship_type=CONTAINS)
+        report.ContentSequence.insert(len(report.ContentSequence) - 2, item)
     document = sr.ComprehensiveSR(
         evidence=images if segmentation is None else [*images, segmentation],
         content=report,

@@ -1,29 +1,31 @@
-"""Divide a folder of many scans into parts that can be read apart."""
+"""Walk a folder as people keep it."""
 
-from collections import defaultdict
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from lungfusion.scans.reader import is_zip, visible_files
-from lungfusion.scans.volume_files import volume_name
+
+def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder and its files' names, through links, except what operating systems leave behind.
+
+    A folder that cannot be listed counts as empty.
+    """
+    waiting, seen = [folder], set()
+    while waiting:
+        if (real := (parent := waiting.pop()).resolve()) in seen:
+            continue
+        seen.add(real)
+        try:
+            children = sorted((each for each in os.scandir(parent) if _is_visible(each)), key=lambda each: each.name)
+        except OSError:
+            children = []
+        waiting += [parent / child.name for child in reversed(children) if child.is_dir()]
+        yield parent, [child.name for child in children if child.is_file()]
 
 
-def scan_groups(folder: Path) -> list[list[Path]]:
-    """Each volume file and zip, and the other files of each subfolder. Subfolders that share a series stay together."""
-    volumes, by_folder = [], defaultdict(list)
-    for file in visible_files(folder):
-        if volume_name(file) or is_zip(file):
-            volumes.append([file])
-        else:
-            by_folder[file.parent].append(file)
-    if len(by_folder) < 2:
-        return [*by_folder.values(), *volumes]
-    from lungfusion.scans.dicom import series_of
+def visible_files(folder: Path) -> list[Path]:
+    return sorted(parent / name for parent, names in walk(folder) for name in names)
 
-    groups: list[tuple[set[str], list[Path]]] = []
-    for files in by_folder.values():
-        series = {uid for uid in map(series_of, files) if uid}
-        for sharing in [group for group in groups if group[0] & series]:
-            groups.remove(sharing)
-            series, files = sharing[0] | series, sharing[1] + files
-        groups.append((series, files))
-    return [*(files for _, files in groups), *volumes]
+
+def _is_visible(child: os.DirEntry[str]) -> bool:
+    return child.name[0] != "." and child.name != "__MACOSX" and (not child.is_symlink() or Path(child).exists())

@@ -1,120 +1,128 @@
-"""The one way in for CT: a DICOM folder or zip, MetaImage, NRRD or NIfTI."""
+"""The one way in for CT: DICOM, MetaImage, NRRD or NIfTI, as it lies or in an archive."""
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+import time
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from lungfusion.errors import InputError
-from lungfusion.scans.archives import unpack_zip
+from lungfusion.scans.contents import list_contents, unpacked
+from lungfusion.scans.decoder import DecoderError, in_decoder
+from lungfusion.scans.entry import Entry
+from lungfusion.scans.naming import with_free_name
 from lungfusion.scans.scan import Scan
 from lungfusion.scans.validation import check_hounsfield, to_hounsfield
-from lungfusion.scans.volume_files import read_volume_file, volume_name
+from lungfusion.scans.volume_files import placements_disagree, read_volume_file, volume_name
 
-ScanReaders = dict[str, Callable[[], Scan]]
-
-
-class NoScanError(InputError):
-    """A folder or zip holds nothing that could be a scan."""
+SCANNER_MATRICES = (512, 768, 1024)
+NO_CANDIDATES = "the candidates have no row for it, so it was not searched"
+TWO_PLACEMENTS = "Its qform and sform disagree. Coordinates follow the sform, and ITK may place them elsewhere"
 
 
-def is_zip(path: Path) -> bool:
-    return path.suffix.lower() == ".zip"
+@dataclass(frozen=True)
+class Loaded:
+    entry: Entry
+    scan: Scan | None
+    """None where the entry's status is not "read"."""
+    seconds: float = 0.0
 
 
 def read_scan(path: str | Path, seriesuid: str | None = None) -> Scan:
-    """Read one scan. Where `path` holds several series, `seriesuid` says which."""
-    with open_scans(Path(path)) as readers:
-        if seriesuid is None and len(readers) > 1:
-            raise InputError(f"{path}: holds {len(readers)} CT series; name one by its seriesuid")
-        if seriesuid is not None and seriesuid not in readers:
-            raise InputError(f"{path}: holds no series with that seriesuid; check the path")
-        return readers[seriesuid or next(iter(readers))]()
+    """Read one scan. Where `path` holds several, `seriesuid` says which."""
+    found: list[Entry] = []
+    scan = None
+    outer = list_contents([Path(path)])
+    alone = sum(entry.status != "skipped" for entry in outer) == 1
+    for each in outer:
+        with unpacked(each) as entries:
+            wanted = [entry for entry in entries if entry.status == "read" and seriesuid in (None, entry.seriesuid)]
+            found += entries
+            if scan is None and wanted and (seriesuid or len(wanted) == 1) and (alone or each.kind == "archive"):
+                scan = read_entry(wanted[0])
+    scans = [entry for entry in found if entry.status == "read" or (entry.status == "failed" and entry.kind != "other")]
+    named = [entry for entry in scans if seriesuid in (None, entry.seriesuid)]
+    if len(named) > 1:
+        raise InputError(f"{path}: holds {len(named)} CT series; name one by its seriesuid")
+    if not named and scans:
+        raise InputError(f"{path}: holds no series with that seriesuid; check the path")
+    return scan or read_entry((named or found)[0])
 
 
-@contextmanager
-def open_scans(path: Path) -> Iterator[ScanReaders]:
-    """For each series at `path`, its seriesuid and a function that reads it."""
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder; check the path")
-    if path.is_file() and is_zip(path):
-        with TemporaryDirectory(prefix="lungfusion-") as folder:
-            unpack_zip(path, Path(folder))
-            with _named_as(folder, path):
-                readers = _find(Path(folder))
-            yield {uid: _named_as(folder, path)(read) for uid, read in readers.items()}
-    else:
-        yield _find(path)
-
-
-@contextmanager
-def _named_as(folder: str, archive: Path) -> Iterator[None]:
-    """Errors name the zip, not the temporary folder."""
+def read_entry(entry: Entry) -> Scan:
+    if entry.status != "read":
+        raise InputError(entry.message)
     try:
-        yield
+        scan = in_decoder(_read, entry, name=entry.location, files=len(entry.images))
     except InputError as error:
-        raise type(error)(str(error).replace(folder, str(archive))) from error
+        raise type(error)(str(error).replace(str(entry.location), str(entry.source), 1)) from None
+    return replace(scan, seriesuid=entry.seriesuid)
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """Every file below `folder`, through links, except what operating systems leave behind."""
-    files, seen = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        repeated = (real := Path(parent).resolve()) in seen
-        seen.add(real)
-        folders[:] = [] if repeated else sorted(name for name in folders if name[0] != "." and name != "__MACOSX")
-        files += [] if repeated else [Path(parent, name) for name in names if name[0] != "."]
-    return sorted(path for path in files if path.is_file())
+def load_scans(entry: Entry, taken: Container[str] = (), wanted: Container[str] | None = None) -> Iterator[Loaded]:
+    """Each scan of an entry, or the reason why there is none. Those in an archive avoid the names that are `taken`.
+
+    With `wanted`, scans that go by none of those names are skipped.
+    """
+    started = time.monotonic()
+    with unpacked(entry) as entries:
+        for each in (with_free_name(each, taken) for each in entries) if entry.kind == "archive" else entries:
+            if each.status == "read" and wanted is not None and each.seriesuid not in wanted:
+                each = each.skipped("no_candidates", NO_CANDIDATES)
+            yield _load(each, started)
+            started = time.monotonic()
 
 
-def _find(path: Path) -> ScanReaders:
-    if path.is_file() and path.suffix.lower() != ".dcm":
-        return {volume_name(path) or path.name: partial(_read_whole_file, path)}
-    files = [path] if path.is_file() else visible_files(path)
-    if readers := readers_among(files, path):
-        return readers
-    from lungfusion.scans.dicom import describe_contents
-
-    raise NoScanError(f"{path}: holds {describe_contents(files)}; give a whole chest CT series")
+def _load(entry: Entry, started: float) -> Loaded:
+    try:
+        return Loaded(entry, read_entry(entry) if entry.status == "read" else None, time.monotonic() - started)
+    except Exception as error:  # no scan may cost the others
+        return Loaded(failure(entry, error), None)
 
 
-def readers_among(files: list[Path], folder: Path) -> ScanReaders:
-    """The scans in these files of `folder`, if any."""
-    volumes = [file for file in files if volume_name(file)]
-    series = dicom_readers([file for file in files if not volume_name(file)], folder)
-    readers = series | {volume_name(file) or "": partial(_read_whole_file, file) for file in volumes}
-    if len(readers) < len(series) + len(volumes):
-        raise InputError(f"{folder}: two scans share a name, which is their seriesuid; rename one")
-    return readers
-
-
-def dicom_readers(files: list[Path], folder: Path) -> ScanReaders:
-    from lungfusion.scans import dicom
-
-    def read(frames: list[dicom.Frame] | InputError) -> Scan:
-        if isinstance(frames, InputError):
-            raise frames
-        return in_hounsfield(dicom.read_series(frames, str(folder)), folder)
-
-    return {uid: partial(read, frames) for uid, frames in dicom.find_series(files).items()}
+def failure(entry: Entry, error: Exception) -> Entry:
+    """The entry with the reason that `error` gives."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return entry.failed("memory", "needs more memory than there is; crop the scan or use fewer workers")
+    if isinstance(error, OSError):
+        return entry.failed("disk", f"{error.strerror or 'cannot be read'}; check the file and the disk")
+    if not isinstance(error, InputError):  # its message may quote a header
+        return entry.failed("internal", f"lungfusion failed on it with a {type(error).__name__}; please report this")
+    cause = "decoder" if isinstance(error, DecoderError) else "refused"
+    for file in (None, *entry.files):
+        prefix = f"{entry.source / file.relative_to(entry.location) if file else entry.source}: "
+        if str(error).startswith(prefix):
+            return entry.failed(cause, str(error).removeprefix(prefix), file)
+    return entry.failed(cause, str(error))
 
 
 def read_scan_file(path: Path) -> Scan:
-    """A volume file in Hounsfield units, however small. Its name is its seriesuid."""
+    """A volume file in Hounsfield units, however small, read in this process. Its name is its seriesuid."""
     volume = read_volume_file(path)
-    return in_hounsfield(Scan(volume.values, volume.affine, volume_name(path) or ""), path)
+    return _in_hounsfield(Scan(volume.values, volume.affine, volume_name(path) or ""), path)
 
 
-def _read_whole_file(path: Path) -> Scan:
+def _read(entry: Entry) -> Scan:
+    path = entry.location
+    if entry.kind == "dicom":
+        from lungfusion.scans.dicom import read_series
+
+        return _in_hounsfield(read_series(entry.images, str(path)), path)
     scan = read_scan_file(path)
     if scan.size.min() == 1:
         raise InputError(f"{path}: is a single 2D slice; give a whole 3D volume")
-    return scan
+    at_origin = np.isclose(np.abs(scan.bounds()).min(axis=0), 0).all()
+    if at_origin and np.allclose(scan.spacing, 1) and any((scan.size == side).sum() > 1 for side in SCANNER_MATRICES):
+        raise InputError(
+            f"{path}: has a scanner's matrix but voxels of 1 mm at the origin, so its spacing was lost when it was "
+            "saved from an array; save it again with its geometry"
+        )
+    if placements_disagree(path):
+        return replace(scan, geometry="disputed", cautions=(TWO_PLACEMENTS,))
+    return replace(scan, geometry="unchecked")
 
 
-def in_hounsfield(scan: Scan, path: Path) -> Scan:
+def _in_hounsfield(scan: Scan, path: Path) -> Scan:
     check_hounsfield(scan.hu, str(path))
     return replace(scan, hu=to_hounsfield(scan.hu))

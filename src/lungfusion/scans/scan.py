@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from itertools import permutations, product
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -123,12 +123,21 @@ class Scan(Grid):
     seriesuid: str = ""
     patient_id: str = ""
     dicom_frames: tuple[Any, ...] = field(default=(), repr=False)
-    """Where each slice came from, if the scan was DICOM."""
+    """If the scan was DICOM, the image that is nearest to each slice, in the order of the images' own normal."""
     acquisition: Acquisition = Acquisition()
+    cautions: tuple[str, ...] = ()
+    """The limits that reading it showed."""
+    geometry: Literal["trusted", "unchecked", "disputed"] = "trusted"
+    """A volume file's is "unchecked" until its lungs are seen, and "disputed" if its header gives two."""
 
     @property
     def voxels(self) -> Array:
         return self.hu
+
+    @property
+    def thickness_mm(self) -> float:
+        """As the header gives it, or else the widest step between voxels."""
+        return self.acquisition.thickness_mm or float(self.spacing.max())
 
     def _with(self, voxels: Array, affine: Array) -> Self:
         return replace(self, hu=voxels, affine=affine)
@@ -136,6 +145,10 @@ class Scan(Grid):
 
 def require_inside(scan: Scan, points: Array, rows: ArrayLike, source: str) -> None:
     """Refuse points far outside the scan, and name the convention that they seem to follow."""
+    if scan.geometry == "disputed" and len(points):
+        raise InputError(
+            f"{source}: its points are ambiguous, since the scan's qform and sform disagree; save the scan with one"
+        )
     outside = ~scan.contains(points)
     if not outside.any():
         return

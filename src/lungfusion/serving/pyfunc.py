@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,12 +23,12 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 from lungfusion.candidates.files import no_match
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.manifest import read_manifest
+from lungfusion.detection.outcome import read_upload
 from lungfusion.detection.saved_outliner import outliner_package
 from lungfusion.errors import InputError
 from lungfusion.findings.reading import FINDING_TYPES
 from lungfusion.locations import OUTLINER, PACKAGE, copy_code
 from lungfusion.parallel import hide_header_values
-from lungfusion.scans.reader import open_scans
 from lungfusion.scans.volume_files import SUFFIXES
 from lungfusion.tables import XYZ, parse_table
 from lungfusion.tracking.registry import PACKAGE_ARTIFACT
@@ -76,27 +75,17 @@ class NoduleFinder(PythonModel):
         with TemporaryDirectory(prefix="lungfusion-") as folder:
             path = Path(folder, f"scan{suffix}")
             path.write_bytes(record["scan"])
-            try:
-                return self._read(path, None if suffix in (".zip", ".dcm") else name[: -len(suffix)], supplied)
-            except InputError as error:
-                # The names inside a zip may hold a patient's.
-                raise InputError(re.sub(rf"(?s)^{re.escape(folder)}.*: ", "scan: ", str(error), count=1)) from None
+            return self._read(path, name[: -len(suffix)], supplied)
 
-    def _read(self, path: Path, name: str | None, supplied: pd.DataFrame | None) -> pd.DataFrame:
-        readings = []
-        with open_scans(path) as readers:
-            if len(readers) > MAX_SCANS_PER_REQUEST:
-                raise InputError(f"scan: holds over {MAX_SCANS_PER_REQUEST} series; send fewer")
-            for seriesuid, read in readers.items():
-                scan = replace(read(), seriesuid=name or seriesuid)
-                rows = supplied
-                if supplied is not None and "seriesuid" not in supplied:
-                    rows = supplied.assign(seriesuid=scan.seriesuid)
-                reading = self._detector.detect(scan, "scan", rows, "candidates")
-                readings.append((len(reading.scores), reading.findings))
-        if supplied is not None and not any(count for count, _ in readings):
+    def _read(self, path: Path, name: str, supplied: pd.DataFrame | None) -> pd.DataFrame:
+        found = []
+        for outcome in read_upload(self._detector, path, name=name, supplied=supplied, max_scans=MAX_SCANS_PER_REQUEST):
+            if outcome.record.status == "failed":
+                raise InputError(f"scan: {outcome.record.reason}")
+            found += [outcome.findings] if outcome.reading else []
+        if not found:
             raise InputError(no_match("candidates"))
-        return pd.concat([findings for _, findings in readings])
+        return pd.concat(found)
 
 
 def _candidates(value: Any) -> pd.DataFrame | None:

@@ -3,13 +3,12 @@
 from lungfusion.public import import_on_use
 
 PUBLIC = {
-    "list_scans": "scans",
+    "ScanBatch": "scans",
     "LoadScand": "scans",
-    "ScanAndPath": "scans",
+    "ScansAndJob": "scans",
     "Detect": "scans",
     "FindMasses": "scans",
-    "SaveOutlinesd": "scans",
-    "SaveTablesd": "scans",
+    "SaveResultsd": "scans",
     "CropBlocksd": "sampling",
     "SampleViewsd": "sampling",
     "RandSampleSlicesd": "sampling",

@@ -1,6 +1,7 @@
-"""What the inference configs point at: whole scans in, the detector, and tables out."""
+"""What the inference configs point at: a batch's inputs, their scans, the detector, and the folder of results."""
 
-from dataclasses import dataclass, field
+import logging
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,97 +11,91 @@ from monai.engines import PrepareBatch
 from monai.inferers import Inferer
 from monai.transforms import Transform
 
-from lungfusion.candidates.files import no_match, read_candidates
+from lungfusion.batches.batch import Batch
+from lungfusion.batches.job import Done, Job
 from lungfusion.candidates.lungs import find_lungs
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.manifest import read_manifest
+from lungfusion.detection.outcome import Search
 from lungfusion.detection.saved_outliner import load_outliner
 from lungfusion.errors import InputError
-from lungfusion.files import atomic
 from lungfusion.findings.reading import SCORE_COLUMNS, Reading, describe_findings
 from lungfusion.networks.classifier import Classifier
-from lungfusion.reports.labels import without_overlap
-from lungfusion.reports.nifti import render_nifti
-from lungfusion.reports.tables import folder_name, joined, write_tables
-from lungfusion.scans.reader import open_scans, read_scan
 from lungfusion.scans.scan import Scan
 
 Item = dict[str, Any]
+ONLY_MASSES = "Only masses were searched for, and no nodules"
 
 
-def list_scans(path: str, candidates_file: str | None = None) -> list[Item]:
-    """One item for each series at `path`; with a candidates file, for each that it names."""
-    with open_scans(Path(path)) as readers:
-        names = list(readers)
-    if candidates_file:
-        listed = set(read_candidates(Path(candidates_file)).seriesuid)
-        if not (names := [name for name in names if name in listed]):
-            raise InputError(no_match(candidates_file))
-    return [{"path": path, "seriesuid": name} for name in names]
+class ScanBatch(Batch):
+    """What is left to do of the scans at `path`. Each gets its rows and its `outlines.nii.gz`."""
+
+    def __init__(self, path: str, output_dir: str, inferer: "_Searching", candidates_file: str | None = None) -> None:
+        candidates, search = Path(candidates_file) if candidates_file else None, inferer.search
+        if isinstance(search, Detector) and not candidates:
+            search.require_finder()
+        super().__init__([Path(path)], Path(output_dir), search.version, candidates, ["outlines.nii.gz"])
+        self.items = [{"job": job, "number": number, "taken": self.taken} for number, job in enumerate(self.jobs)]
+
+    def conclude(self) -> None:
+        """As on the command line, an input that could not be used fails the run once the others are done."""
+        self.close()
+        for note in self.notes:
+            logging.getLogger(__name__).warning(note)
+        if self.errors:
+            raise InputError("\n".join(self.errors))
 
 
 class LoadScand(Transform):
+    """An input's `scans`. They are decoded one by one as they are asked for, since an archive may hold many."""
+
     def __call__(self, data: Item) -> Item:
-        return data | {"scan": read_scan(data["path"], data["seriesuid"])}
+        return data | {"scans": data["job"].load(data["taken"])}
 
 
-class ScanAndPath(PrepareBatch):
-    """Hand the inferer a whole scan, where MONAI would hand it a tensor."""
+class ScansAndJob(PrepareBatch):
+    """Hand the inferer whole scans, where MONAI would hand it a tensor."""
 
     def __call__(self, batchdata: Item, *args: Any, **kwargs: Any) -> Any:
-        return batchdata["scan"], None, (batchdata["path"],), {}
+        return batchdata["scans"], None, (batchdata["job"],), {}
 
 
-class Detect(Inferer):
-    """The bundle's detector, run on the bundle's `network`. Its `pred` is a scan's `Reading`."""
+class _Searching(Inferer):
+    search: Search
 
-    def __init__(self, package: str, network: Classifier, candidates_file: str | None = None) -> None:
-        self._detector, self._candidates_file = Detector.load(package, network), candidates_file
-        self._supplied = read_candidates(Path(candidates_file)) if candidates_file else None
-
-    def __call__(self, inputs: Scan, network: Any, path: str) -> Reading:  # type: ignore[override]
-        return self._detector.detect(inputs, path, self._supplied, self._candidates_file)
+    def __call__(self, inputs: Any, network: Any, job: Job) -> Done:
+        return job.finish(self.search, inputs)
 
 
-class FindMasses(Inferer):
-    """lesion_seg on its own. Its `pred` is a `Reading` of a scan's masses, with no search for nodules."""
+class Detect(_Searching):
+    """The bundle's detector, run on the bundle's `network`."""
+
+    def __init__(self, package: str, network: Classifier) -> None:
+        self.search = Detector.load(package, network)
+
+
+class FindMasses(_Searching):
+    """lesion_seg on its own, with no search for nodules."""
 
     def __init__(self, package: str, device: torch.device) -> None:
-        self._outliner, self._version = load_outliner(Path(package), device), read_manifest(Path(package)).version
+        self._outliner, self.version = load_outliner(Path(package), device), read_manifest(Path(package)).version
+        self.search = self
 
-    def __call__(self, inputs: Scan, network: Any, path: str) -> Reading:  # type: ignore[override]
-        lungs = find_lungs(inputs, path)
-        masses = self._outliner.find_masses(inputs, lungs)
-        rows = [(inputs.seriesuid, *mass.centre, mass.confidence) for mass in masses]
-        marks, threshold = pd.DataFrame(rows, columns=SCORE_COLUMNS), self._outliner.mass_threshold
-        findings = describe_findings(marks, masses, inputs, lungs)
-        return Reading(
-            inputs, lungs, self._version, threshold, marks, findings, masses, pd.DataFrame(index=marks.index)
+    def detect(self, scan: Scan, name: object, supplied: pd.DataFrame | None, supplied_name: object) -> Reading:
+        lungs = find_lungs(scan, name)
+        masses = self._outliner.find_masses(scan, lungs)
+        marks = pd.DataFrame(
+            [(scan.seriesuid, *mass.centre, mass.confidence) for mass in masses], columns=SCORE_COLUMNS
         )
+        findings, decisions = describe_findings(marks, masses, scan, lungs), pd.DataFrame(index=marks.index)
+        threshold = self._outliner.mass_threshold
+        return Reading(scan, lungs, self.version, threshold, marks, findings, masses, decisions, (ONLY_MASSES,))
 
 
 @dataclass(eq=False)
-class SaveOutlinesd(Transform):
-    """Write the scan's `outlines.nii.gz`."""
-
-    output_dir: str
+class SaveResultsd(Transform):
+    batch: Batch
 
     def __call__(self, data: Item) -> Item:
-        scan, outlines = data["pred"].scan, data["pred"].outlines
-        with atomic(Path(self.output_dir, folder_name(scan.seriesuid), "outlines.nii.gz")) as partial:
-            partial.write_bytes(render_nifti(scan, without_overlap(scan, outlines)))
-        return data
-
-
-@dataclass(eq=False)
-class SaveTablesd(Transform):
-    """Write `scores.csv` and `findings.csv` for all the scans so far."""
-
-    output_dir: str
-    candidates_file: str | None = None
-    _tables: list[tuple[pd.DataFrame, pd.DataFrame]] = field(default_factory=list)
-
-    def __call__(self, data: Item) -> Item:
-        self._tables.append((data["pred"].scores, data["pred"].findings))
-        write_tables(Path(self.output_dir), *joined(self._tables, in_file_order=bool(self.candidates_file)))
+        self.batch.keep(data["number"], data["pred"])
         return data

@@ -1,4 +1,4 @@
-# Find nodules and masses in a DICOM folder, a zip, a volume file or a folder of those files:
+# Find nodules and masses in a folder, an archive or a volume file:
 #   python -m monai.bundle run --config_file configs/inference.yaml --bundle_root . --dataset_dir SCAN --output_dir out
 # The detector's settings are those that it was evaluated with, in models/manifest.json.
 
@@ -19,30 +19,28 @@ preprocessing:
   _target_: Compose
   transforms:
     - {_target_: lungfusion.transforms.LoadScand}
-inferer:
-  _target_: lungfusion.transforms.Detect
-  package: "@bundle_root"
-  network: "@network"
-  candidates_file: "@candidates_file"
+inferer: {_target_: lungfusion.transforms.Detect, package: "@bundle_root", network: "@network"}
 postprocessing:
   _target_: Compose
   transforms:
-    - {_target_: lungfusion.transforms.SaveTablesd, output_dir: "@output_dir", candidates_file: "@candidates_file"}
-    - {_target_: lungfusion.transforms.SaveOutlinesd, output_dir: "@output_dir"}
+    - {_target_: lungfusion.transforms.SaveResultsd, batch: "@batch"}
 
-dataset:
-  _target_: Dataset
-  data: {_target_: lungfusion.transforms.list_scans, path: "@dataset_dir", candidates_file: "@candidates_file"}
-  transform: "@preprocessing"
+batch:
+  _target_: lungfusion.transforms.ScanBatch
+  path: "@dataset_dir"
+  output_dir: "@output_dir"
+  inferer: "@inferer"
+  candidates_file: "@candidates_file"
+dataset: {_target_: Dataset, data: "$@batch.items", transform: "@preprocessing"}
 dataloader: {_target_: torch.utils.data.DataLoader, dataset: "@dataset", batch_size: null}
 evaluator:
   _target_: SupervisedEvaluator
   device: "@device"
   val_data_loader: "@dataloader"
-  prepare_batch: {_target_: lungfusion.transforms.ScanAndPath}
+  prepare_batch: {_target_: lungfusion.transforms.ScansAndJob}
   network: "@network"
   inferer: "@inferer"
   postprocessing: "@postprocessing"
   decollate: false
 
-run: ["$@evaluator.run()"]
+run: ["$@evaluator.run() if @batch.items else None", "$@batch.conclude()"]

@@ -1,0 +1,39 @@
+"""One input, with all that a worker needs to read it."""
+
+from collections.abc import Collection, Container, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from lungfusion.batches.stamps import digest, files_of
+from lungfusion.detection.outcome import Outcome, Search, outcome_of
+from lungfusion.scans.entry import Entry
+from lungfusion.scans.reader import Loaded, load_scans
+
+
+@dataclass(frozen=True)
+class Done:
+    digest: str
+    """Of the input's files, just before they were read."""
+    outcomes: list[Outcome]
+
+
+@dataclass(frozen=True)
+class Job:
+    entry: Entry
+    supplied: pd.DataFrame | None
+    supplied_name: Path | None
+    reports: Collection[str]
+
+    def load(self, taken: Container[str] = ()) -> Iterator[Loaded]:
+        """One scan at a time, as an archive may hold many."""
+        return load_scans(self.entry, taken, None if self.supplied is None else set(self.supplied.seriesuid))
+
+    def finish(self, search: Search, scans: Iterable[Loaded]) -> Done:
+        content, outcomes = digest(files_of(self.entry)) if self.reports and self.entry.status == "read" else "", []
+        for loaded in scans:
+            outcome = outcome_of(loaded, search, self.supplied, self.supplied_name, self.reports)
+            outcomes.append(replace(outcome, reading=None))
+            del loaded, outcome  # or two scans would be in memory while the next is read
+        return Done(content, outcomes)

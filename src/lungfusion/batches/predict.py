@@ -1,0 +1,109 @@
+"""Predict for many scans, and write what was found."""
+
+import os
+from collections.abc import Container, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from lungfusion.batches.batch import Batch
+from lungfusion.batches.job import Done, Job
+from lungfusion.detection.detector import Detector
+from lungfusion.detection.loading import open_package
+from lungfusion.errors import InputError
+from lungfusion.locations import DEFAULT_MODEL
+from lungfusion.parallel import parallel_map, progress, workers_for_scans
+from lungfusion.reports.files import REPORT_FILES
+from lungfusion.scratch import scratch_folder
+
+PathLike = str | os.PathLike[str]
+_loaded: dict[tuple[Path, int], Detector] = {}
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """The tables' rows for the given scans, whether this call or an earlier one into the same folder read them."""
+
+    scores: pd.DataFrame
+    findings: pd.DataFrame
+    scans: pd.DataFrame
+    errors: list[str]
+    """One line for each input that could not be used."""
+    unmatched_rows: int
+    """How many supplied candidates name none of the scans."""
+
+
+def predict(
+    scans: PathLike | Sequence[PathLike],
+    *,
+    output: PathLike | None = None,
+    model: str | Path = DEFAULT_MODEL,
+    candidates: PathLike | None = None,
+    threshold: float | None = None,
+    workers: int | None = 1,
+    ray_address: str | None = None,
+    raise_errors: bool = True,
+) -> Predictions:
+    """Find nodules and masses in each scan. With `output`, also write the tables and each scan's reports there.
+
+    A bad scan does not stop the rest. Once they are done and written it raises `InputError`, or
+    without `raise_errors` it is listed in `errors`. With `workers` above 1, or None for as many as suit
+    the cores, a script needs the usual `if __name__ == "__main__"` guard.
+    """
+    paths = [Path(scans)] if isinstance(scans, str | os.PathLike) else [Path(scan) for scan in scans]
+    with nullcontext(Path(output)) if output else scratch_folder() as folder:
+        supplied, reports = Path(candidates) if candidates else None, REPORT_FILES if output else ()
+        batch = run_batch(paths, folder, model, supplied, threshold, workers, ray_address, reports)
+        if batch.errors and raise_errors:
+            raise InputError("\n".join(batch.errors))
+        scores, findings, records = (
+            batch.folder.table(name, batch.receipts, batch.supplied) for name in ("scores", "findings", "scans")
+        )
+    return Predictions(scores, findings, records, batch.errors, batch.unmatched_rows)
+
+
+def run_batch(
+    paths: Sequence[Path],
+    output: Path,
+    model: str | Path,
+    candidates: Path | None,
+    threshold: float | None,
+    workers: int | None,
+    ray_address: str | None,
+    reports: Sequence[str] = REPORT_FILES,
+) -> Batch:
+    """`predict`, without the tables in memory."""
+    paths = [path.absolute() for path in paths] if ray_address else paths
+    with open_package(model) as package:
+        detector = _detector_at(package.resolve(), model).with_threshold(threshold)
+        if not candidates:
+            detector.require_finder()
+        settings = (detector.version, detector.manifest.operating_point.threshold)
+        with closing(Batch(paths, output, settings, candidates, reports)) as batch:
+            workers = min(workers or workers_for_scans(), len(batch.jobs))
+            taken = batch.taken if workers <= 1 and not ray_address else ()
+            work = partial(_work, package.resolve(), threshold, taken)
+            results = parallel_map(work, batch.jobs, workers=workers, ray_address=ray_address)
+            for number, done in enumerate(progress(results, "scans", len(batch.jobs))):
+                if batch.clashes(number, done):
+                    done = _work(package.resolve(), threshold, batch.taken, batch.jobs[number])
+                batch.keep(number, done)
+    return batch
+
+
+def _work(package: Path, threshold: float | None, taken: Container[str], job: Job) -> Done:
+    return job.finish(_detector_at(package).with_threshold(threshold), job.load(taken))
+
+
+def _detector_at(package: Path, name: object = None) -> Detector:
+    """Each process compiles a package once, and again if it is rewritten."""
+    manifest = package / "models" / "manifest.json"
+    key = (package, manifest.stat().st_mtime_ns if manifest.is_file() else 0)
+    if (detector := _loaded.get(key)) is None:
+        detector = Detector.load(package, name=name)
+        _loaded.clear()
+        _loaded[key] = detector
+    return detector
