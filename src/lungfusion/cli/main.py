@@ -6,7 +6,7 @@ import sqlite3
 
 import typer
 
-from lungfusion.cli import data, detection, evaluation, registry, serving, stages
+from lungfusion.cli import data, detection, evaluation, monitoring, registry, serving, stages
 from lungfusion.cli.output import fail
 from lungfusion.errors import InputError, root_cause
 from lungfusion.parallel import hide_header_values
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (detection, evaluation, data, registry, serving):
+for module in (detection, evaluation, data, registry, serving, monitoring):
     for command in module.COMMANDS:
         app.command()(command)
 app.add_typer(data.download, name="download")

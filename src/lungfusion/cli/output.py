@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 
-def fail(messages: Iterable[str], label: str = "error") -> NoReturn:
+def fail(messages: Iterable[str], label: str = "error", *, status: int = 1) -> NoReturn:
+    print_notes(messages, label)
+    sys.exit(status)
+
+
+def print_notes(messages: Iterable[str], label: str = "note") -> None:
     for message in messages:
-        printable = "".join(letter if letter.isprintable() else "?" for letter in message)
-        print(f"{label}: {printable}", file=sys.stderr)
-    sys.exit(1)
+        print(f"{label}: {_printable(message)}", file=sys.stderr)
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
@@ -28,4 +31,8 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
 def _cell(value: Any) -> str:
     if value is None or value != value:
         return ""
-    return f"{value:.3f}" if isinstance(value, float) else str(value)
+    return f"{value:.3f}" if isinstance(value, float) else _printable(str(value))
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
