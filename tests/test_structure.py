@@ -35,7 +35,7 @@ LAYERS = [
         "batches",
         "evaluation",
     ),
-    *("monitoring", "transforms", "training", "packaging", "serving", "registry", "pipeline", "cli"),
+    *("monitoring", "transforms", "training", "packaging", "assessment", "serving", "registry", "pipeline", "cli"),
 ]
 SOURCE = REPOSITORY / "src/lungfusion"
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]

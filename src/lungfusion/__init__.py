@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING
 from lungfusion.public import import_on_use
 
 if TYPE_CHECKING:
+    from lungfusion.assessment.calibrate import calibrate
+    from lungfusion.assessment.evaluate import evaluate
     from lungfusion.batches.predict import predict
     from lungfusion.detection.loading import load_model
     from lungfusion.errors import InputError
+    from lungfusion.monitoring.drift import drift
     from lungfusion.scans.reader import read_scan
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "load_model", "predict", "read_scan"]
+__all__ = ["InputError", "calibrate", "drift", "evaluate", "load_model", "predict", "read_scan"]
 
 # The libraries read these when they are imported.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -28,6 +31,9 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare PyTorch m
 
 PUBLIC = {
     "InputError": "errors",
+    "calibrate": "assessment.calibrate",
+    "drift": "monitoring.drift",
+    "evaluate": "assessment.evaluate",
     "load_model": "detection.loading",
     "predict": "batches.predict",
     "read_scan": "scans.reader",

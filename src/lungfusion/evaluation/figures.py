@@ -47,6 +47,10 @@ def gains(tally: Tally, baseline: Tally, confidence: float = CONFIDENCE) -> Figu
 
 
 def by_group(measure: Callable[..., Figures], *tallies: Tally) -> pd.DataFrame:
+    return pd.DataFrame(group_rows(measure, *tallies))
+
+
+def group_rows(measure: Callable[..., Figures], *tallies: Tally) -> list[Figures]:
     """`figures` or `gains` of everything, and then of each group."""
     whole = measure(*tallies)
     rows = [{"by": ALL, "group": ALL} | whole]
@@ -54,7 +58,7 @@ def by_group(measure: Callable[..., Figures], *tallies: Tally) -> pd.DataFrame:
         parts = [each.part(by, group) for each in tallies]
         is_whole = all(_counts(part) == _counts(each) for part, each in zip(parts, tallies, strict=True))
         rows.append({"by": by, "group": group} | (whole if is_whole else measure(*parts)))
-    return pd.DataFrame(rows)
+    return rows
 
 
 def sensitivities(tally: Tally, rates: Sequence[float] | Array = RATES) -> pd.DataFrame:

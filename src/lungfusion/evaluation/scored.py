@@ -1,8 +1,8 @@
 """Run a detector over a store's patients, and keep what it said of every candidate."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from lungfusion.detection.manifest import CandidateSource
 from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.detection.survey import Survey
 from lungfusion.evaluation.froc import MAX_MARKS_PER_SCAN, Froc, match
+from lungfusion.findings.record import describe_scan
 from lungfusion.parallel import progress
 from lungfusion.tables import POINT, XYZ
 
@@ -48,17 +49,23 @@ class Scored:
 
     A finding has its `outline`, unless its candidate was listed. `is_mass` says that the search for masses made it.
     """
+    descriptions: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """What a scan's record says of each scan that was searched, by volume."""
 
     @classmethod
     def pooled(cls, store: Store, parts: Iterable[Self]) -> Self:
         parts = list(parts)
+        candidates, decisions, marks = (
+            pd.concat([getattr(part, name) for part in parts], ignore_index=True)
+            for name in ("candidates", "decisions", "marks")
+        )
         return cls(
             store.select({patient for part in parts for patient in part.patients.volumes.patient_id}),
             {volume: survey for part in parts for volume, survey in part.surveys.items()},
-            *(
-                pd.concat([getattr(part, name) for part in parts], ignore_index=True)
-                for name in ("candidates", "decisions", "marks")
-            ),
+            candidates,
+            decisions,
+            marks,
+            {volume: said for part in parts for volume, said in part.descriptions.items()},
         )
 
     def marked_by(self, detector: Detector) -> Self:
@@ -107,11 +114,12 @@ def score_patients(detector: Detector, patients: Store, source: CandidateSource 
     """Whole scans are searched as raw ones are, unless the `source` is "listed" and the store has a list for them."""
     volumes = patients.volumes[patients.volumes.kind != "donor"]
     listed = patients.listed_scans() if source == "listed" else set()
-    surveys, tables = {}, []
+    surveys, descriptions, tables = {}, {}, []
     for volume, kind in progress(volumes.kind.items(), "scoring", len(volumes)):
         scan, nodules = patients.scan(volume), patients.nodules[patients.nodules.volume == volume]
         if kind == "scan" and volume not in listed:
-            survey = detector.survey(scan, find_lungs(scan, f"scan {patients.volumes.seriesuid[volume]}"))
+            lungs = find_lungs(scan, f"scan {patients.volumes.seriesuid[volume]}")
+            survey, descriptions[volume] = detector.survey(scan, lungs), describe_scan(scan, lungs)
             labels = hits(survey.points, nodules).any(axis=1)
             labelled = clearly_labelled(survey.points, nodules, patients.excluded[patients.excluded.volume == volume])
         else:
@@ -131,9 +139,8 @@ def score_patients(detector: Detector, patients: Store, source: CandidateSource 
     names = detector.manifest.decisions
     logits = np.concatenate([np.empty((0, len(names)), np.float32), *(each.decisions for each in surveys.values())])
     candidates = _joined(tables, CANDIDATE_COLUMNS)
-    return Scored(patients, surveys, candidates, pd.DataFrame(logits, columns=names), candidates[:0]).marked_by(
-        detector
-    )
+    decisions = pd.DataFrame(logits, columns=names)
+    return Scored(patients, surveys, candidates, decisions, candidates[:0], descriptions).marked_by(detector)
 
 
 def _joined(tables: list[pd.DataFrame], columns: Mapping[str, type]) -> pd.DataFrame:
