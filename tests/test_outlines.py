@@ -178,7 +178,7 @@ def test_a_teams_masks_are_outlines_and_not_scans():
     assert sorted(by_size) == [8, 60, 120]
     np.testing.assert_allclose(by_size[120].centre, scan.voxel_to_world([32.5, 22, 11.5]), atol=1e-3)
 
-    write_volume_file(Path("own/masks/phantom-4-0.nii.gz"), Volume(labels[1:], scan.affine))
+    write_volume_file(Path("own/masks/phantom-4-0.nii.gz"), Volume(labels, np.eye(4)))
     with pytest.raises(InputError, match="scan's own grid"):
         stored("own", kind="points")
     Path("own/masks/phantom-4-0.nii.gz").rename("own/masks/other.nii.gz")

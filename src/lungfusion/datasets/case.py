@@ -6,8 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
+from lungfusion.candidates.matching import DOUBTFUL_RIM_MM
 from lungfusion.scans.lesion import Lesion
 from lungfusion.scans.scan import Scan, Volume
 from lungfusion.tables import XYZ, read_table
@@ -39,8 +41,22 @@ class Case:
     """The outlines that are known, of nodules and of masses."""
 
 
-Job = Callable[[], Iterable[Case]]
+@dataclass(frozen=True)
+class Unused:
+    """An input that gave no case: one that `failed`, or one that is rightly left out, such as a MIP."""
+
+    reason: str
+    failed: bool = False
+
+
+Job = Callable[[], Iterable[Case | Unused]]
 """Reads a few cases. It may run in another process or on another machine."""
+
+
+def ball_around(lesion: Lesion) -> list[float]:
+    """A row of `FINDING` that holds all of a lesion, and its rim."""
+    reach = np.linalg.norm(lesion.points - lesion.centre, axis=1).max() + DOUBTFUL_RIM_MM
+    return [*lesion.centre, 2 * reach]
 
 
 def by_series(table: pd.DataFrame) -> Callable[[str], pd.DataFrame]:

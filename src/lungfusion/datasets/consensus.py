@@ -14,7 +14,7 @@ from lungfusion.tables import XYZ
 POINT_RADIUS_MM = 2.5  # two marks without outlines are one object within twice this
 
 
-def merge_readers(marks: Sequence[Mark], origin: Array, steps: Array, slice_step: float) -> pd.DataFrame:
+def merge_readers(marks: Sequence[Mark], origin: Array, steps: Array, slice_step: float | Array) -> pd.DataFrame:
     """One row an object: `kind`, centre, `diameter_mm` (-1 without an outline), `agreement`, `disputed`, `marks`.
 
     `origin` is the first pixel's position and `steps` the (3, 2) millimetres to the next column and

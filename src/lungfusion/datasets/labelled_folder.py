@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from lungfusion.datasets.labelled_scans import points_jobs
 from lungfusion.datasets.prepare import build_store
 from lungfusion.datasets.settings import Source
 from lungfusion.datasets.store import Store, close_volumes, open_store
 from lungfusion.errors import InputError
+from lungfusion.scratch import scratch_folder
 
 
 @contextmanager
@@ -23,8 +23,7 @@ def open_labelled(path: str | Path, *, skip_unreadable: bool = False, workers: i
         return
     source = Source(kind="points", skip_unreadable=skip_unreadable)
     jobs = [(job, source) for job in points_jobs(path, source)]
-    with TemporaryDirectory(prefix="lungfusion-") as name:
-        scratch = Path(name)
+    with scratch_folder() as scratch:
         build_store(jobs, scratch / "work", scratch / "store", workers=workers, for_training=False)
         try:
             yield open_store(scratch / "store")

@@ -1,136 +1,120 @@
-"""Scans beside tables of world coordinates: LUNA16, Tianchi and a team's own."""
+"""A team's own scans beside their labels. docs/labels.md gives the layout."""
 
-import sys
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from lungfusion.datasets.case import FINDING, Case, Job, by_series, luna16_series, no_findings
-from lungfusion.datasets.mask_files import read_lesions
+from lungfusion.datasets.case import Job, Unused, by_series
+from lungfusion.datasets.inventory import left_out, scan_jobs, stop_at_failures
+from lungfusion.datasets.labels.correction_folders import find_corrections
+from lungfusion.datasets.labels.corrections import Correction
+from lungfusion.datasets.labels.formats import LabelFile
+from lungfusion.datasets.labels.layout import Layout, read_layout
+from lungfusion.datasets.labels.names import NAMING, Names, listed
+from lungfusion.datasets.labels.points import read_excluded, read_marks, read_scan_list
+from lungfusion.datasets.labels.roles import Roles, read_roles
+from lungfusion.datasets.labels.scan_labels import ScanLabels
 from lungfusion.datasets.settings import Source
+from lungfusion.datasets.supplied import of_known_scans, read_candidates, with_candidates
 from lungfusion.errors import InputError
-from lungfusion.scans.contents import list_contents, unpacked
-from lungfusion.scans.folders import visible_files
-from lungfusion.scans.reader import read_scan
-from lungfusion.scans.scan import require_inside
-from lungfusion.scans.volume_files import volume_name
-from lungfusion.tables import POINT, XYZ, read_table
-
-MASKS_FOLDER = "masks"
-CLASS_SYNONYMS = ("label", "target", "nodule", "is_nodule")
-UNSIZED_NODULE_MM = 10.0  # as LUNA16 scores a finding without a diameter
-
-
-def luna16_jobs(folder: Path, source: Source) -> list[Job]:
-    """One job for each `.mhd` scan, in whatever subfolder. The lung masks bear the scans' names, and are skipped."""
-    files = [path for path in visible_files(folder) if "seg-lungs" not in str(path.relative_to(folder))]
-    scans = [path for path in files if path.suffix == ".mhd"]
-    if not scans:
-        raise InputError(f"{folder}: holds no .mhd scans; unzip LUNA16's subsets there")
-
-    def table_named(name: str) -> Path:
-        return min((path for path in files if path.name == name), key=lambda p: len(p.parts), default=folder / name)
-
-    nodules = by_series(read_table(table_named("annotations.csv"), ["seriesuid", *FINDING]).assign(**{"class": 1}))
-    excluded = by_series(_read_excluded(table_named("annotations_excluded.csv")))
-    supplied = None
-    if source.candidates != "finder":
-        supplied = by_series(read_table(table_named(source.candidates), [*POINT, "class"]))
-    patients = luna16_series().patient_id
-    if scans[0].stem in patients and not table_named("annotations_excluded.csv").is_file():
-        print("note: without evaluationScript.zip unpacked, excluded findings count as false", file=sys.stderr)
-    jobs: list[Job] = []
-    for path in scans:
-        uid = path.stem
-        tables = (nodules(uid), excluded(uid), supplied(uid) if supplied else None)
-        jobs.append(partial(_read, path, uid, patients.get(uid), str(folder), *tables))
-    return jobs
+from lungfusion.files import as_text
 
 
 def points_jobs(folder: Path, source: Source) -> list[Job]:
-    """`labels.csv` beside scans of any format. Its rows are nodules unless their `class` is 0.
+    """All that can be checked without the voxels is checked here, before any scan is read."""
+    roles, labels_file = read_roles(folder), folder / "labels.csv"
+    labels, layout = read_marks(labels_file), read_layout(folder)
+    names = Names(layout.scans, folder)
 
-    A scan's outlines, if it has any, are the volume in `masks/` that bears its seriesuid.
-    """
-    labels_file = folder / "labels.csv"
-    labels = read_table(labels_file, POINT, optional=["class", "diameter_mm", "patient_id", *CLASS_SYNONYMS])
-    if "class" not in labels and ("diameter_mm" not in labels or labels.columns.isin(CLASS_SYNONYMS).any()):
-        raise InputError(f"{labels_file}: does not say which rows are nodules; add a column `class` of 1 or 0")
-    labels = labels.assign(**{"class": labels.get("class", 1), "diameter_mm": labels.get("diameter_mm", -1.0)})
-    labels["sized"] = labels.diameter_mm > 0
-    labels["diameter_mm"] = labels.diameter_mm.where(labels.diameter_mm > 0, UNSIZED_NODULE_MM)
-    places = _locate_series(folder)
-    if (unknown := ~labels.seriesuid.isin(list(places))).any():
+    def named(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+        return of_known_scans(table, path, lambda name: names.named(name, f"{path}: {name}"))
+
+    unwanted = set(named(read_scan_list(folder / "unused.csv"), folder / "unused.csv").seriesuid)
+    if source.skip_unreadable:  # without one of its label files, a scan would have fewer lesions than it has
+        unwanted |= {_require_owner(layout, path, names) for path in layout.damaged}
+    unused = layout.unused + [Unused(as_text(reason), failed=True) for reason in layout.damaged.values()]
+    for scan in layout.scans:
+        if scan.seriesuid in unwanted:
+            unused.append(left_out(scan.source, folder, f"{scan.seriesuid} is not to be used"))
+        elif scan.status == "failed":
+            unused.append(Unused(as_text(scan.message), failed=True))
+    stop_at_failures(unused, source)
+
+    files, strays = layout.by_scan(names)
+    unknown = {name for name in set(labels.seriesuid) if not names.named(name, f"{labels_file}: {name}")}
+    if unknown:
+        row = labels.seriesuid.isin(unknown).idxmax()
+        strays.append(Unused(as_text(f"{labels_file}: row {row} names no scan in {folder}; {NAMING}"), failed=True))
+    if strays and not any(each.failed for each in layout.unused):  # an archive that is damaged hides its scans' names
+        raise InputError(strays[0].reason)
+    labels = named(labels, labels_file)
+    excluded = named(read_excluded(folder / "excluded.csv"), folder / "excluded.csv")
+    listed_scans = named(read_scan_list(folder / "patients.csv"), folder / "patients.csv")
+    patients = _patient_ids({labels_file: labels, folder / "patients.csv": listed_scans})
+    supplied = read_candidates(folder / source.candidates, source, lambda name: names.named(name, source.candidates))
+
+    scans = [scan for scan in layout.scans if scan.status == "read" and scan.seriesuid not in unwanted]
+    corrections = find_corrections(layout, names, files)
+    rows_of, excluded_of, is_listed = by_series(labels), by_series(excluded), set(listed_scans.seriesuid)
+    cases, unlabelled = [], []
+    for scan in scans:
+        uid = scan.seriesuid
+        own = [file for file in files.get(uid, []) if not layout.is_correction(file.path)]
+        rows, correction = rows_of(uid), corrections.get(uid)
+        own = _without_others(own, layout, roles, unused, has_labels=bool(len(rows) or correction))
+        if "finding" in rows and not correction and (written := [file for file in own if file.summary.by_model]):
+            correction, rows = Correction(written, labels_file, rows), rows[:0]  # labels.csv was a findings.csv
+            own = [file for file in own if file not in written]
+        if not (own or correction or len(rows) or len(excluded_of(uid)) or uid in is_listed):
+            if scan.source.parent.name == "imagesTs":
+                unused.append(
+                    left_out(scan.source, folder, "is a test image of the Decathlon's layout, without labels")
+                )
+            else:
+                unlabelled.append(uid)
+            continue
+        said = ScanLabels(labels_file, rows, excluded_of(uid), own, correction, roles, patients.get(uid))
+        cases.append((scan, with_candidates(said.case, supplied, scan)))
+    if unlabelled:
         raise InputError(
-            f"{labels_file}: row {unknown.idxmax()} names no scan in {folder}; seriesuid is the DICOM "
-            "SeriesInstanceUID, or the file's name without its extensions"
+            f"{folder}: no label names {listed(unlabelled)}; label each of these scans, list it in patients.csv if it "
+            "has no nodules, or list it in unused.csv"
         )
-    masks = {name: path for path in visible_files(folder / MASKS_FOLDER) if (name := volume_name(path))}
-    if strays := sorted(masks.keys() - places.keys()):
-        raise InputError(f"{masks[strays[0]]}: names no scan in {folder}; name a mask after its scan's seriesuid")
-    rows_of, excluded = by_series(labels), by_series(_read_excluded(folder / "excluded.csv"))
-    patients = _read_patients(folder / "patients.csv", labels)
-    if unlabelled := sorted(places.keys() - {*labels.seriesuid, *masks, *patients}):
-        raise InputError(
-            f"{folder}: no label names {unlabelled[0]}; label it, or list it in patients.csv if it has no nodules"
-        )
-    supplied = None
-    if source.candidates != "finder":
-        supplied = by_series(read_table(folder / source.candidates, [*POINT, "class"]))
-    jobs: list[Job] = []
-    for uid, path in places.items():
-        tables = (rows_of(uid), excluded(uid), supplied(uid) if supplied else None)
-        jobs.append(partial(_read, path, uid, patients.get(uid), str(labels_file), *tables, masks.get(uid)))
-    return jobs
+    if not layout.scans and not any(each.failed for each in unused):
+        raise InputError(f"{folder}: holds no CT scans; check the path")
+    return scan_jobs(cases, unused + strays)
 
 
-def _read_patients(path: Path, labels: pd.DataFrame) -> dict[str, str]:
-    """A scan without labelled points can name its patient only in `patients.csv`."""
-    tables = [labels] if "patient_id" in labels else []
-    tables += [read_table(path, ["seriesuid", "patient_id"])] if path.is_file() else []
+def _require_owner(layout: Layout, path: Path, names: Names) -> str:
+    if scan := layout.owner(path, names):
+        return scan
+    raise InputError(layout.damaged[path])
+
+
+def _without_others(
+    files: Sequence[LabelFile], layout: Layout, roles: Roles, unused: list[Unused], *, has_labels: bool
+) -> list[LabelFile]:
+    """Outlines of organs do not say that anyone looked for nodules, nor does what a server of ours sent to a PACS."""
+    kept, unchecked = [], []
+    for file in files:
+        if file.summary.by_model and not layout.is_among_labels(file.path):
+            unchecked.append(file)
+        elif {roles.of(title, file.path).use for title in file.summary.titles} == {"ignore"}:
+            unused.append(left_out(file.path, layout.folder, "outlines no lesion"))
+        else:
+            kept.append(file)
+    reason = "is as lungfusion wrote it"
+    if unchecked and not kept and not has_labels:
+        raise InputError(f"{unchecked[0].path}: {reason}; move it to masks/ if a reader has checked it, or delete it")
+    unused += [left_out(file.path, layout.folder, reason) for file in unchecked]
+    return kept
+
+
+def _patient_ids(tables: Mapping[Path, pd.DataFrame]) -> dict[str, str]:
     patients: dict[str, str] = {}
-    for table in tables:
-        for row, uid, patient in table[["seriesuid", "patient_id"]].itertuples():
+    for path, table in tables.items():
+        for row, uid, patient in table[["seriesuid", "patient_id"]].itertuples() if "patient_id" in table else ():
             if patients.setdefault(uid, patient) != patient:
-                raise InputError(f"{path.parent}: row {row} gives a scan a second patient_id; correct one of them")
+                raise InputError(f"{path}: row {row} gives a scan a second patient_id; correct one of them")
     return patients
-
-
-def _locate_series(folder: Path) -> dict[str, Path]:
-    found = []
-    for outer in list_contents([folder], ignore=lambda path: path.is_relative_to(folder / MASKS_FOLDER)):
-        with unpacked(outer) as entries:
-            if faults := [each for each in entries if each.status == "failed" and each.kind != "other"]:
-                raise InputError(faults[0].message)
-            found += [(each.own_name or each.seriesuid, outer.location) for each in entries if each.status == "read"]
-    if len(dict(found)) < len(found):
-        raise InputError(f"{folder}: two scans have one seriesuid; remove or rename one")
-    return dict(sorted(found))
-
-
-def _read_excluded(path: Path) -> pd.DataFrame:
-    if not path.is_file():
-        return no_findings().assign(seriesuid="")
-    return read_table(path, ["seriesuid", *FINDING], allow_empty=True)
-
-
-def _read(
-    path: Path,
-    seriesuid: str,
-    patient_id: str | None,
-    tables_name: str,
-    labels: pd.DataFrame,
-    excluded: pd.DataFrame,
-    candidates: pd.DataFrame | None,
-    mask: Path | None = None,
-) -> Iterator[Case]:
-    scan = read_scan(path, seriesuid)
-    for table in (labels, candidates):
-        if table is not None:
-            require_inside(scan, table[XYZ].to_numpy(), table.index, tables_name)
-    is_nodule = labels["class"] == 1
-    patient_id = patient_id or scan.patient_id or seriesuid
-    nodules, others, lesions = labels[is_nodule], labels[~is_nodule], read_lesions(mask, scan) if mask else []
-    yield Case(scan, patient_id, "scan", nodules, excluded, candidates, non_nodules=others, lesions=lesions)

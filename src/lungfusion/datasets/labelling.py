@@ -1,5 +1,6 @@
 """Turn a case into the rows that the store keeps for it."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -7,9 +8,9 @@ import pandas as pd
 from scipy import ndimage
 
 from lungfusion.candidates.finder import find_candidates
-from lungfusion.candidates.lungs import Lungs, find_lungs
-from lungfusion.candidates.matching import DOUBTFUL_RIM_MM, clearly_labelled, hits
-from lungfusion.datasets.case import FINDING, NODULE_DEFAULTS, Case
+from lungfusion.candidates.lungs import Lungs, NoLungsError, find_lungs
+from lungfusion.candidates.matching import clearly_labelled, hits
+from lungfusion.datasets.case import FINDING, NODULE_DEFAULTS, Case, ball_around
 from lungfusion.datasets.settings import Source
 from lungfusion.scans.lesion import LESION_TYPES, MASS_MM
 from lungfusion.scans.scan import Array, Scan
@@ -30,6 +31,9 @@ def case_tables(case: Case, source: Source, *, for_training: bool = True) -> dic
     """A detector finds its own candidates, so only training needs the finder's, and sites to insert lesions at."""
     if case.kind == "scan":
         case = replace(case, excluded=_with_unlisted(case, source))
+    if case.scan.geometry != "trusted" and (case.candidates is not None or not for_training):
+        with suppress(NoLungsError):  # the lungs' size shows a lost spacing, and a stored scan is trusted
+            find_lungs(case.scan, f"scan {case.scan.seriesuid}")
     centres = case.nodules[FINDING].assign(**{"class": 1, "trained": True, "centred": True})
     sites = np.empty((0, 3))
     if case.kind != "scan":
@@ -67,8 +71,7 @@ def _with_unlisted(case: Case, source: Source) -> pd.DataFrame:
     balls = [[*each.centre, each.diameter_mm] for each in source.unmarked if each.patient_id == case.patient_id]
     for lesion in case.lesions:
         if lesion.diameter_mm > MASS_MM or not hits(lesion.centre, case.nodules).any():
-            reach = np.linalg.norm(lesion.points - lesion.centre, axis=1).max() + DOUBTFUL_RIM_MM
-            balls.append([*lesion.centre, 2 * reach])
+            balls.append(ball_around(lesion))
     return pd.DataFrame([*case.excluded[FINDING].to_numpy(float), *balls], columns=FINDING, dtype=float)
 
 

@@ -1,48 +1,53 @@
 """LIDC-IDRI as TCIA delivers it: folders of DICOM slices, with the XML anywhere beside them."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from lungfusion.datasets.case import Case, Job
 from lungfusion.datasets.consensus import merge_readers
+from lungfusion.datasets.inventory import Locate, left_out, list_entries, scan_jobs, stop_at_failures, unread
+from lungfusion.datasets.labels.placing import uneven_positions
 from lungfusion.datasets.lidc_lesions import consensus_lesion
 from lungfusion.datasets.lidc_xml import index_readings, read_marks
 from lungfusion.datasets.settings import Source
 from lungfusion.errors import InputError
-from lungfusion.scans.contents import read_headers
 from lungfusion.scans.folders import visible_files
-from lungfusion.scans.reader import read_entry
 from lungfusion.scans.scan import Scan, require_inside
-from lungfusion.scans.study import sort_images
 from lungfusion.tables import XYZ
+
+NO_READING = "no XML file names this CT series; unzip LIDC-XML-only.zip beside the scans"
+SHARED_UID = "several scans have this series' UID, and the XML does not say which was read; keep only that one"
 
 
 def lidc_jobs(folder: Path, source: Source) -> list[Job]:
-    files = visible_files(folder)
-    readings = index_readings(path for path in files if path.suffix.lower() == ".xml")
+    readings = index_readings(path for path in visible_files(folder) if path.suffix.lower() == ".xml")
     if not readings:
         raise InputError(f"{folder}: holds no LIDC XML; unzip LIDC-XML-only.zip there")
-    by_folder = defaultdict(list)
-    for path in files:
-        if path.suffix.lower() != ".xml":
-            by_folder[path.parent].append(path)
-    return [partial(_read_folder, parent, slices, readings, source) for parent, slices in by_folder.items()]
+    scans, unused = [], []
+    for entry in list_entries(folder, ignore=lambda path: path.suffix.lower() == ".xml"):
+        if entry.images and not entry.images[0].traits.is_ct:  # many patients have radiographs too
+            unused.append(unread(entry.skipped(entry.cause, entry.reason), folder))
+        elif entry.kind == "volume":
+            unused.append(left_out(entry.source, folder, "is not DICOM, so no XML file can name it"))
+        elif entry.status != "read":
+            unused.append(unread(entry, folder))
+        elif entry.seriesuid in readings:
+            scans.append((entry, partial(_case, readings[entry.seriesuid], source)))
+        else:
+            is_shared = entry.images[0].traits.series in readings
+            unused.append(unread(entry.failed("unlabelled", SHARED_UID if is_shared else NO_READING), folder))
+    stop_at_failures(unused, source)
+    return scan_jobs(scans, unused)
 
 
-def _read_folder(folder: Path, files: list[Path], readings: dict[str, Path], source: Source) -> Iterator[Case]:
-    for entry in sort_images(read_headers(folder, [file.name for file in files])):
-        if entry.status == "skipped" or entry.cause == "not_a_scan":  # such as LIDC's radiographs
-            continue
-        if (scan := read_entry(entry)).seriesuid not in readings:
-            raise InputError(f"{folder}: no XML file names this CT series; unzip LIDC-XML-only.zip beside the scans")
-        yield _case(scan, readings[scan.seriesuid], source)
-
-
-def _case(scan: Scan, reading: Path, source: Source) -> Case:
-    first = scan.dicom_frames[0]
-    objects = merge_readers(read_marks(reading), first.position, first.steps, scan.spacing[2])
+def _case(reading: Path, source: Source, scan: Scan, locate: Locate) -> Case:
+    first, marks, steps = scan.dicom_frames[0], read_marks(reading), scan.spacing[2]
+    if (positions := uneven_positions(scan)) is not None:  # a contour is as thick as the step at its own image
+        heights = np.unique(positions[:, 2])
+        steps = np.interp([mark.z for mark in marks], heights, np.gradient(heights))
+    objects = merge_readers(marks, first.position, first.steps, steps)
     agreed = objects.agreement >= source.min_readers
     is_nodule = agreed & (objects.kind == "nodule")
     candidates = None

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lungfusion.datasets.labels.placing import uneven_positions
 from lungfusion.datasets.lidc_xml import Contour, Mark
 from lungfusion.scans.lesion import Lesion, LesionType, cropped
 from lungfusion.scans.scan import Array, Scan, Volume
@@ -22,10 +23,19 @@ def consensus_lesion(marks: Sequence[Mark], scan: Scan, origin: Array, steps: Ar
 
     `origin` and `steps` place the pixels of the series that the readers saw; `scan` may be a crop of it.
     """
+    positions = uneven_positions(scan)
+
+    def heights(contour: Contour) -> Array:
+        """An image of an unevenly spaced series may stand for several of the scan's slices."""
+        if positions is None:
+            return np.array([contour.z])
+        distances = np.abs(positions[:, 2] - contour.z)
+        return np.linspace(positions[0, 2], positions[-1, 2], len(positions))[distances == distances.min()]
 
     def voxels(contour: Contour) -> Array:
-        points = origin + _pixels(contour) @ steps.T
-        points[:, 2] = contour.z
+        flat, levels = origin + _pixels(contour) @ steps.T, heights(contour)
+        points = np.tile(flat, (len(levels), 1))
+        points[:, 2] = np.repeat(levels, len(flat))
         indices = np.rint(scan.world_to_voxel(points)).astype(int)
         indices = indices[((indices >= 0) & (indices < scan.size)).all(axis=1)]
         return np.ravel_multi_index(tuple(indices.T[::-1]), scan.hu.shape)

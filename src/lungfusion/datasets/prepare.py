@@ -4,8 +4,8 @@ import hashlib
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,17 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from lungfusion.datasets.case import Case, Job, luna16_series
+from lungfusion.datasets.case import Case, Job, Unused, luna16_series
 from lungfusion.datasets.crops import crops_jobs
-from lungfusion.datasets.labelled_scans import luna16_jobs, points_jobs
+from lungfusion.datasets.labelled_scans import points_jobs
 from lungfusion.datasets.labelling import COLUMNS, case_tables
 from lungfusion.datasets.lidc import lidc_jobs
+from lungfusion.datasets.luna16 import luna16_jobs
 from lungfusion.datasets.phantom import phantom_jobs
 from lungfusion.datasets.settings import Source
 from lungfusion.datasets.store import STORE_FORMAT
 from lungfusion.errors import InputError
-from lungfusion.files import atomic, clear_leftovers, hash_file, hash_values, read_json, write_json
+from lungfusion.files import as_text, atomic, clear_leftovers, hash_file, hash_values, read_json, write_json
 from lungfusion.imports import hash_code
 from lungfusion.locations import usable_cores, work_folder
 from lungfusion.parallel import parallel_map, progress
@@ -100,12 +101,26 @@ def _work_key(sources: Sequence[Source], places: Sequence[Path]) -> str:
 
 
 def _run_job(task: Task) -> None:
-    try:
-        content = {"cases": [_store_case(case, task) for case in task.job()], "skipped": []}
-    except InputError as error:
-        if not task.source.skip_unreadable:
-            raise
-        content = {"cases": [], "skipped": [{"reason": str(error)}]}
+    content: dict[str, list[dict[str, Any]]] = {"cases": [], "skipped": [], "left_out": []}
+
+    @contextmanager
+    def listing_failure() -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if not task.source.skip_unreadable:
+                raise
+            content["skipped"].append({"reason": as_text(error)})
+
+    with listing_failure():
+        for case in task.job():
+            with listing_failure():  # one scan of an archive must not cost the others
+                if not isinstance(case, Unused):
+                    content["cases"].append(_store_case(case, task))
+                elif case.failed:
+                    raise InputError(case.reason)
+                else:
+                    content["left_out"].append({"reason": case.reason})
     write_json(task.result, content)
 
 
@@ -133,6 +148,7 @@ def _store_case(case: Case, task: Task) -> dict[str, Any]:
         "affine": scan.affine.tolist(),
         "listed": case.candidates is not None,
         **asdict(scan.acquisition),
+        **({"cautions": scan.cautions} if scan.cautions else {}),
     }
     return {"volume": volume} | {table: rows.to_dict("list") for table, rows in tables.items()}
 
@@ -144,11 +160,12 @@ def _save(path: Path, array: Array) -> None:
 
 def _assemble(tasks: Sequence[Task], work: Path, folder: Path) -> str:
     volumes: list[dict[str, Any]] = []
-    skipped, balanced = [], []
+    skipped, left_out, balanced = [], [], []
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in COLUMNS}
     for task in tasks:
         content = read_json(task.result)
         skipped += content["skipped"]
+        left_out += content["left_out"]
         for case in content["cases"]:
             for name, columns in COLUMNS.items():
                 parts[name].append(pd.DataFrame(case[name]).astype(columns).assign(volume=np.int32(len(volumes))))
@@ -165,10 +182,11 @@ def _assemble(tasks: Sequence[Task], work: Path, folder: Path) -> str:
     for path in (work / "volumes").glob("[!.]*.npy"):
         _link_or_copy(path, folder / "volumes" / path.name)
     index = {"format_version": STORE_FORMAT, "digest": digest, "volumes": volumes, "skipped": skipped}
-    write_json(folder / "store.json", index)
+    write_json(folder / "store.json", index | ({"left_out": left_out} if left_out else {}))
     counts = f"{len(volumes)} volumes, {len(tables['nodules'])} nodules, {len(tables['candidates'])} candidates"
     counts += f", {len(tables['lesions'])} outlines"
-    return counts + (f"; {len(skipped)} unreadable, listed in store.json" if skipped else "")
+    unused = [f"{len(rows)} {words}" for rows, words in ((skipped, "unreadable"), (left_out, "left out")) if rows]
+    return counts + (f"; {' and '.join(unused)}, listed in store.json" if unused else "")
 
 
 def _check_volumes(volumes: pd.DataFrame, skipped: list[dict[str, str]]) -> None:

@@ -42,6 +42,8 @@ class Store:
     """The nodules and masses that have an outline."""
     skipped: tuple[str, ...] = ()
     """Why each input that `skip_unreadable` left out could not be read."""
+    left_out: tuple[str, ...] = ()
+    """The inputs that were not meant to be read, such as MIPs and copies, each with the reason."""
 
     @property
     def can_train_outlines(self) -> bool:
@@ -95,6 +97,7 @@ class Store:
         return {
             row.Index: {
                 "seriesuid": row.seriesuid,
+                "cautions": tuple(row.cautions),
                 "acquisition": Acquisition(row.maker, row.kernel, row.thickness_mm if row.thickness_mm > 0 else None),
             }
             for row in self.volumes.itertuples()
@@ -117,9 +120,9 @@ def open_store(folder: str | Path) -> Store:
     tables["nodules"] = tables["nodules"].assign(
         **{column: value for column, value in NODULE_DEFAULTS.items() if column not in tables["nodules"]}
     )
-    volumes = pd.DataFrame([asdict(Acquisition()) | volume for volume in index["volumes"]])
-    skipped = tuple(each["reason"] for each in index["skipped"])
-    return Store(folder, index["digest"], volumes.astype({"thickness_mm": float}), **tables, skipped=skipped)
+    volumes = pd.DataFrame([asdict(Acquisition()) | {"cautions": []} | volume for volume in index["volumes"]])
+    unused = {name: tuple(each["reason"] for each in index.get(name, [])) for name in ("skipped", "left_out")}
+    return Store(folder, index["digest"], volumes.astype({"thickness_mm": float}), **tables, **unused)
 
 
 def close_volumes() -> None:

@@ -1,0 +1,1 @@
+"""A team's labels, in the formats that its tools write."""

@@ -1,0 +1,59 @@
+"""A labelled folder's tables."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lungfusion.datasets.case import FINDING, no_findings
+from lungfusion.datasets.labels.roles import named_type
+from lungfusion.errors import InputError
+from lungfusion.scans.lesion import LESION_TYPES, LesionType
+from lungfusion.tables import POINT, XYZ, read_table
+
+CLASS_SYNONYMS = ("label", "target", "nodule", "is_nodule")
+MARK = {**dict.fromkeys(FINDING, float), "class": int, "type": int}
+"""`diameter_mm` is NaN where it is not known, and `type` is a place in `LESION_TYPES` or -1."""
+
+
+def type_number(kind: LesionType | None) -> int:
+    return LESION_TYPES.index(kind) if kind else -1
+
+
+def no_marks() -> pd.DataFrame:
+    return pd.DataFrame(columns=["seriesuid", *MARK]).astype(MARK)
+
+
+def read_marks(path: Path) -> pd.DataFrame:
+    """`labels.csv`, or a `findings.csv`, whose `finding` is NaN in the rows that a reader has added."""
+    if not path.is_file():
+        return no_marks()
+    sparse = ["diameter_mm", "type", "finding", *CLASS_SYNONYMS]
+    table = read_table(path, POINT, optional=["class", "patient_id", *sparse], may_be_blank=sparse, allow_empty=True)
+    is_unclear = "diameter_mm" not in table or table.columns.isin(CLASS_SYNONYMS).any()
+    if len(table) and "class" not in table and is_unclear:
+        raise InputError(f"{path}: does not say which rows are nodules; add a column `class` of 1 or 0")
+    if "finding" in table:
+        table["finding"] = pd.to_numeric(table.finding.str.replace(",", "."), errors="coerce")
+    given = table.reindex(columns=[*XYZ, "diameter_mm"]).diameter_mm
+    types = (
+        table["type"].map({each: type_number(named_type(each)) for each in set(table["type"])})
+        if "type" in table
+        else -1
+    )
+    return table.assign(
+        **{"class": table.get("class", 1)}, diameter_mm=given.where(given > 0, np.nan), type=types
+    ).astype(MARK)
+
+
+def read_excluded(path: Path) -> pd.DataFrame:
+    if not path.is_file():
+        return no_findings().assign(seriesuid="")
+    return read_table(path, ["seriesuid", *FINDING], allow_empty=True)
+
+
+def read_scan_list(path: Path) -> pd.DataFrame:
+    """`patients.csv` or `unused.csv`."""
+    if not path.is_file():
+        return pd.DataFrame(columns=["seriesuid"])
+    return read_table(path, ["seriesuid"], optional=["patient_id"], allow_empty=True)
