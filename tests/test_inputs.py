@@ -3,7 +3,9 @@
 import base64
 import gzip
 import json
+import re
 import resource
+import shutil
 import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -178,6 +180,104 @@ def compressed(scan, at, method):
 
 for name, method in {"rle": uid.RLELossless, "jpeg_ls": uid.JPEGLSLossless, "jpeg": "JPEG", "j2k": "JPEG2000"}.items():
     SAME[f"dicom_{name}"] = lambda scan, at, method=method: compressed(scan, at, method)
+
+
+def edited(scan, at, **fields):
+    """A field of None is removed, and a function gives the value for each slice."""
+    slices = slices_of(scan)
+    for k, each in enumerate(slices):
+        for keyword, value in fields.items():
+            if value is None:
+                delattr(each, keyword)
+            else:
+                setattr(each, keyword, value(k) if callable(value) else value)
+    return write(slices, at / "series")
+
+
+for name, fields in {
+    "step_and_shoot": {"AcquisitionNumber": lambda k: k // 8, "SpacingBetweenSlices": 0},
+    "monochrome1_and_empty_slope": {"PhotometricInterpretation": "MONOCHROME1", "RescaleSlope": ""},
+    "blank_uids": {"SeriesInstanceUID": "", "StudyInstanceUID": ""},
+    "no_series_uid": {"SeriesInstanceUID": None},
+    "uid_per_slice": {"SeriesInstanceUID": lambda k: f"2.25.{k}"},
+    "hashed_class": {"SOPClassUID": "2.25.1234567890"},
+}.items():
+    SAME[f"dicom_{name}"] = lambda scan, at, fields=fields: edited(scan, at, **fields)
+
+
+@same
+def dicom_without_preamble(scan, at):
+    (at / "series").mkdir()
+    for k, each in enumerate(slices_of(scan)):
+        del each.file_meta
+        each.save_as(at / f"series/IM{k}", implicit_vr=True, little_endian=True)
+    return at / "series"
+
+
+@same
+def dicom_with_a_range_of_padding(scan, at):
+    slices = slices_of(scan)
+    for k, (each, hu) in enumerate(zip(slices, padded(scan, -1), strict=True)):
+        set_pixels(each, np.where(hu == scan.hu[k], hu, 3058 + k % 9), intercept=-1024, dtype="<u2")
+        each.add_new("PixelPaddingValue", "US", 4095)
+        each.add_new("PixelPaddingRangeLimit", "US", 4080)
+    return write(slices, at / "series")
+
+
+@same
+def dicom_beside_pictures_and_with_a_reference_image(scan, at):
+    slices, coronal = slices_of(scan), slices_of(reoriented(scan, "LIP"), SERIES)[20]
+    coronal.SOPInstanceUID, coronal.ImageType = f"{SERIES}.999", ["DERIVED", "SECONDARY", "REFORMATTED"]
+    rendering, unplaced = slices_of(scan, "1.2.3")[0], slices_of(scan, "1.2.4")[:4]
+    rendering.SamplesPerPixel, rendering.PhotometricInterpretation, rendering.PlanarConfiguration = 3, "RGB", 0
+    rendering.BitsAllocated, rendering.BitsStored, rendering.HighBit = 8, 8, 7
+    rendering.PixelData = bytes(3 * scan.hu[0].size)
+    for each in unplaced:
+        del each.ImagePositionPatient, each.PixelSpacing
+    return write([*slices, coronal, rendering, *unplaced], at / "series")
+
+
+@same
+def tar_in_a_zip(scan, at):
+    shutil.make_archive(at / "outer/inner", "gztar", write(slices_of(scan), at / "series"))
+    return zipped(at / "outer")
+
+
+@same
+def nrrd_in_centimetres(scan, at):
+    path = saved(replace(scan, affine=np.diag([0.1, 0.1, 0.1, 1]) @ scan.affine), at / "chest.nrrd")
+    path.write_bytes(path.read_bytes().replace(b"\nkinds:", b'\nspace units: "cm" "cm" "cm"\nkinds:', 1))
+    return path
+
+
+def without_line(path, pattern):
+    path.write_bytes(re.sub(pattern + rb".*\n", b"", path.read_bytes(), count=1))
+    return path
+
+
+@refused("no spacing")
+def metaimage_without_spacing(scan, at):
+    return without_line(saved(scan, at / "chest.mha"), b"ElementSpacing")
+
+
+@refused("no spacing")
+def nrrd_without_spacing(scan, at):
+    return without_line(saved(scan, at / "chest.nrrd"), b"space directions")
+
+
+@refused("spacing is lost or wrong")
+def flattened_chest(scan, at):
+    return saved(replace(scan, affine=scan.affine @ np.diag([1.25, 1.25, 0.4, 1])), at / "chest.nii")
+
+
+@refused("spacing was lost")
+def bare_array(scan, at):
+    return saved(replace(scan, hu=np.resize(scan.hu[40], (4, 512, 512)), affine=np.eye(4)), at / "chest.nii")
+
+
+@refused("a projection")
+def mip_alone(scan, at):
+    return edited(scan, at, ImageType=["DERIVED", "SECONDARY", "AXIAL", "MIP"])
 
 
 @refused("one is missing")

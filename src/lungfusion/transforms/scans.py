@@ -1,5 +1,6 @@
 """What the inference configs point at: a batch's inputs, their scans, the detector, and the folder of results."""
 
+import gc
 import logging
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ class ScanBatch(Batch):
         candidates, search = Path(candidates_file) if candidates_file else None, inferer.search
         if isinstance(search, Detector) and not candidates:
             search.require_finder()
+        gc.collect()  # the batch of a workflow that was initialised again holds the folder until it is freed
         super().__init__([Path(path)], Path(output_dir), search.version, candidates, ["outlines.nii.gz"])
         self.items = [{"job": job, "number": number, "taken": self.taken} for number, job in enumerate(self.jobs)]
 
