@@ -272,7 +272,7 @@ def test_no_findings_give_an_empty_label_image_and_a_report_without_numbers():
     assert "Image Library" in [item.name.meaning for item in highdicom.sr.srread("findings.dcm").ContentSequence]
 
 
-def test_the_same_results_have_the_same_uids_and_others_do_not():
+def test_the_same_scan_and_model_give_the_same_uids_and_others_do_not():
     def uids(reading):
         files = rendered(reading)
         documents = [pydicom.dcmread(io.BytesIO(files[name])) for name in ("outlines.dcm", "findings.dcm")]
@@ -285,10 +285,14 @@ def test_the_same_results_have_the_same_uids_and_others_do_not():
     first = uids(reading_of(scan))
     assert uids(reading_of(read_scan("in"))) == first
     moved = reading_of(scan, [MASS, (NODULE[0] + [0.8, 0, 0], *NODULE[1:])])
+    on_another_processor = reading_of(scan).findings.assign(probability=lambda rows: rows.probability - 1e-4)
+    assert uids(replace(moved, findings=on_another_processor)) == first
     others = [
         reading_of(scan, model="model-2"),
         reading_of(scan, [MASS]),
-        replace(moved, findings=reading_of(scan).findings),
+        reading_of(scan, [MASS, (NODULE[0] + [3, 0, 0], *NODULE[1:])]),
+        reading_of(replace(scan, hu=scan.hu + np.int16(1))),
+        replace(reading_of(scan), threshold=0.4),
         reading_of(from_dicom(slices_of(chest(), "1.2.3"))),
     ]
     assert not any(uids(other)[0] & first[0] for other in others)

@@ -9,8 +9,9 @@ from ignite.engine import Engine
 from scipy import ndimage
 
 from lungfusion.scans.sampler import Blocks
+from lungfusion.scans.scan import Scan
 from lungfusion.training import CosineSchedule, build_optimizer
-from lungfusion.transforms import RandPaperMoved, RandPaperNoised, RandScannerd
+from lungfusion.transforms import RandHazed, RandPaperMoved, RandPaperNoised, RandScannerd, RandThickSlicesd
 
 
 def test_muon_steps_along_the_orthogonalised_gradient_of_each_group():
@@ -37,7 +38,9 @@ def test_the_schedule_warms_up_and_then_follows_a_cosine():
 
 
 def scanned(voxels, **strengths):
-    transform = RandScannerd(**{"noise_hu": 0, "sharpen": 0, "blur": 0, "offset_hu": 0} | strengths).set_random_state(0)
+    transform = RandScannerd(
+        **{"noise_hu": 0, "sharpen": 0, "blur": 0, "offset_hu": 0, "low_dose": 0} | strengths
+    ).set_random_state(0)
     return transform({"blocks": Blocks(voxels, None, torch.ones(len(voxels), 3))})["blocks"].above_air.numpy()
 
 
@@ -47,6 +50,26 @@ def test_scanner_changes_stay_within_their_strengths():
     noise, offsets = scanned(flat, noise_hu=70).std(axis=(1, 2, 3)), scanned(flat, offset_hu=30)[:, 0, 0, 0] - 1000
     assert 65 < noise.max() < 74 and (noise < 0.01).mean() == pytest.approx(0.4, abs=0.1)
     assert -30.01 < offsets.min() < -25 and 25 < offsets.max() < 30.01
+    assert 130 < scanned(flat, noise_hu=70, low_dose=0.5).std(axis=(1, 2, 3)).max() < 148
+
+
+def test_haze_fills_lung_and_leaves_airways_and_tissue():
+    airway_lung_tissue = torch.tensor([0, 150, 1040]).expand(300, 4, 4, 3)
+    blocks = Blocks(airway_lung_tissue, None, torch.ones(300, 3))
+    hazed = RandHazed(prob=0.5, most=0.6).set_random_state(0)({"blocks": blocks})["blocks"].above_air
+    assert hazed[..., ::2].equal(airway_lung_tissue[..., ::2].float())
+    lung = hazed[..., 1].flatten(1)
+    assert lung.min() == 150 and lung.max() == pytest.approx(150 + 0.6 * 850)
+    assert (lung > 150).any(dim=1).float().mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_thick_slices_keep_each_value_at_its_place():
+    ramp = Scan(np.broadcast_to(np.arange(0, 600, 10, dtype="i2")[:, None, None], (60, 4, 4)), np.eye(4))
+    batch = {"scan": [ramp] * 40, "point": np.tile([2, 2, 30], (40, 1))}
+    thick = RandThickSlicesd(prob=1).set_random_state(0)(batch)["scan"]
+    assert {scan.spacing[2] for scan in thick} == {3, 4, 5}
+    for scan in thick:
+        np.testing.assert_allclose(scan.hu[:, 0, 0], 10 * scan.offsets_from(0)[:, 0, 0, 2])
 
 
 def test_a_blur_moves_nothing_and_loses_nothing():

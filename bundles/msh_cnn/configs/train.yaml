@@ -1,6 +1,6 @@
 # Train MSH-CNN on a prepared store:
 #   python -m monai.bundle run --config_file bundles/msh_cnn/configs/train.yaml --bundle_root bundles/msh_cnn
-# The values here are those of the shipped weights. Recipes in configs/ override them.
+# The shipped weights had these values, but no RandThickSlicesd, RandHazed or low dose. Recipes override them.
 
 bundle_root: .
 dataset_dir: outputs/store

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from lungfusion.candidates.lungs import Lungs, look_up
-from lungfusion.candidates.morphology import bounding_box
+from lungfusion.scans.lesion import bounding_box
 from lungfusion.scans.scan import Array, Scan
 from lungfusion.scans.smoothing import smooth
 

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import ndimage
 
 from lungfusion.candidates.aeration import PITCH_MM, TISSUE_HU, VOXEL_ML, aerated_lung
-from lungfusion.candidates.morphology import bounding_box, dilate, erode, fill_holes, largest_component
+from lungfusion.candidates.morphology import dilate, erode, fill_holes, largest_component
 from lungfusion.candidates.sides import body_midline, dividing_column
 from lungfusion.errors import InputError
+from lungfusion.scans.lesion import bounding_box
 from lungfusion.scans.scan import Array, Scan, Volume
 from lungfusion.scans.smoothing import smooth
 

@@ -50,8 +50,3 @@ def convex_hull(plane: Array) -> Array:
         return plane
     edges = ConvexHull(outline, qhull_options="QJ").equations
     return (np.moveaxis(np.indices(plane.shape), 0, -1) @ edges[:, :2].T + edges[:, 2] < 0.5).all(axis=-1)
-
-
-def bounding_box(mask: Array) -> Array:
-    """The first and the last i, j, k that hold anything."""
-    return np.transpose([np.flatnonzero(mask.any(axis=others))[[0, -1]] for others in ((0, 1), (0, 2), (1, 2))])

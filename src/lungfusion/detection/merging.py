@@ -7,14 +7,13 @@ import numpy as np
 
 from lungfusion.candidates.lungs import look_up
 from lungfusion.candidates.thinning import strongest_apart
+from lungfusion.detection.outliner import BATCH_SIZE
 from lungfusion.findings.outline import Outline
-from lungfusion.scans.lesion import overlap
+from lungfusion.scans.lesion import SAME_LESION_OVERLAP, overlap
 from lungfusion.scans.scan import Array
 
-SAME_LESION_OVERLAP = 0.3  # of the smaller outline
 SAME_PLACE_MM = 5.0
 SAME_BATCH_MM = 15.0  # nearer marks wait, since the first one's outline may cover them
-BATCH_SIZE = 32
 
 
 def merge_marks(

@@ -12,6 +12,7 @@ from lungfusion.candidates.lungs import Lungs
 from lungfusion.findings.outline import Outline, measure_outline
 from lungfusion.scans.lesion import (
     LESION_TYPES,
+    SAME_LESION_OVERLAP,
     SUBSOLID,
     LesionType,
     ball_diameter,
@@ -44,7 +45,6 @@ MAX_GROWTH = 2.0  # a round
 SEARCH_LEVEL = 0.3
 SMALLEST_MARK_MM = 16.0
 SMALLEST_MASS_MM = 25.0
-SAME_MASS_OVERLAP = 0.3
 LUNG_REACH_MM = 8.0
 # Training draws subsolid lesions 2.5 times as often as they occur, which this takes out of their logits again.
 TYPE_PRIOR = torch.tensor([-np.log(2.5) * (name in SUBSOLID) for name in LESION_TYPES])
@@ -93,7 +93,7 @@ class Outliner:
                 found.append(measure_outline(scan, sketch.shares, sketch.type, probability))
         masses: list[Outline] = []
         for mass in sorted(found, key=lambda each: -each.volume_mm3):
-            if all(overlap(mass.mask, larger.mask) < SAME_MASS_OVERLAP for larger in masses):
+            if all(overlap(mass.mask, larger.mask) < SAME_LESION_OVERLAP for larger in masses):
                 masses.append(mass)
         return sorted(masses, key=lambda each: -each.confidence)
 
@@ -174,7 +174,7 @@ def _pitch_for(shares: Volume) -> float:
 
 
 def _marks(probabilities: Volume) -> list[Volume]:
-    """The search's connected pieces that could be a mass, the weightiest first."""
+    """The search's connected pieces that could be a mass."""
     pieces, _ = ndimage.label(probabilities.values > SEARCH_LEVEL)
     marks = []
     for number, box in enumerate(ndimage.find_objects(pieces), start=1):
@@ -182,7 +182,7 @@ def _marks(probabilities: Volume) -> list[Volume]:
         piece = pieces[box] == number
         if ball_diameter(volume_of(replace(crop, values=piece))) >= SMALLEST_MARK_MM:
             marks.append(replace(crop, values=crop.values * piece))
-    return sorted(marks, key=volume_of, reverse=True)
+    return marks
 
 
 def _middle(mark: Volume) -> Array:

@@ -12,6 +12,7 @@ LesionType = Literal["solid", "part_solid", "ground_glass", "calcified"]
 LESION_TYPES: tuple[LesionType, ...] = get_args(LesionType)
 SUBSOLID: tuple[LesionType, ...] = ("part_solid", "ground_glass")
 MASS_MM = 30.0  # a larger lesion is a mass, and no longer a nodule
+SAME_LESION_OVERLAP = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,13 @@ def centroid(shares: Volume) -> Array:
 
 def cropped(mask: Volume) -> Volume:
     """The smallest crop that holds every non-zero voxel. There must be one."""
-    used = [np.flatnonzero(mask.values.any(axis=others)) for others in ((0, 1), (0, 2), (1, 2))]
-    return mask.crop([axis[0] for axis in used], [axis[-1] + 1 for axis in used])
+    first, last = bounding_box(mask.values)
+    return mask.crop(first, last + 1)
+
+
+def bounding_box(mask: Array) -> Array:
+    """The first and the last i, j, k that hold anything."""
+    return np.transpose([np.flatnonzero(mask.any(axis=others))[[0, -1]] for others in ((0, 1), (0, 2), (1, 2))])
 
 
 def shared_voxels(first: Volume, second: Volume) -> int:
