@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Container, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lungfusion.files import as_text, hash_values
@@ -11,6 +12,7 @@ from lungfusion.scans.entry import Entry
 
 # A cohort's layout gives every patient's file such a name, also while it has only one patient.
 GENERIC_NAMES = ("ct", "data", "image", "imaging", "img", "scan", "vol", "volume")
+MAX_FOLDERS = 3
 
 
 def named_apart(entries: Sequence[Entry], root: Path) -> list[Entry]:
@@ -35,13 +37,15 @@ def is_scan(entry: Entry) -> bool:
 
 
 def with_free_name(entry: Entry, taken: Container[str]) -> Entry:
+    """A name that is taken is joined with as many of the scan's folders as it takes."""
     if not is_scan(entry) or entry.seriesuid not in taken:
         return entry
     source = Path(os.path.abspath(entry.source))  # noqa: PTH100  (a link keeps its own name)
-    nearest = _with_folders(entry, (source.parent if entry.kind == "volume" else source).parent)
-    if nearest.seriesuid not in taken:
-        return nearest
-    return entry.renamed(f"{nearest.seriesuid}_{hash_values(source, [image.instance for image in entry.images])[:8]}")
+    plain = replace(entry, seriesuid=entry.own_name or entry.seriesuid)
+    for root in (source.parent if entry.kind == "volume" else source).parents[:MAX_FOLDERS]:
+        if (named := _with_folders(plain, root)).seriesuid not in taken:
+            return named
+    return entry.renamed(f"{entry.seriesuid}_{hash_values(source, [image.instance for image in entry.images])[:8]}")
 
 
 def _with_folders(entry: Entry, root: Path) -> Entry:
