@@ -2,10 +2,11 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 READY := .venv/.ready
+OHIF := .venv/ohif/package
 # One thread for each of the two test processes.
 PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist loadfile
 
-.PHONY: install repro bundles lint test test-all test-versions
+.PHONY: install repro bundles lint ohif test test-all test-versions
 
 install: $(READY)
 
@@ -31,7 +32,15 @@ lint: $(READY)
 test: lint
 	$(PYTEST) -m 'not slow'
 
-test-all: lint
+# The viewer that the slow tests open results in. docs/serve.md lists their other peers.
+ohif: $(OHIF)
+
+$(OHIF): | $(READY)
+	@command -v npm > /dev/null || { echo "OHIF comes from npm; install Node.js and npm" >&2; exit 1; }
+	mkdir -p $(@D)
+	cd $(@D) && tar -xzf "$$(npm pack --silent @ohif/app@3.13.2)" && rm *.tgz
+
+test-all: lint ohif
 	$(PYTEST)
 
 test-versions: $(READY)

@@ -20,13 +20,24 @@ os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PAT
 for role in ("AUTHOR", "COMMITTER"):
     os.environ |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.org"}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "LUNGFUSION_RAY_ADDRESS", "PYTHONPATH"):
+for variable in (
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_REGISTRY_URI",
+    "LUNGFUSION_RAY_ADDRESS",
+    "LUNGFUSION_TOKEN",
+    "PYTHONPATH",
+):
     os.environ.pop(variable, None)
 
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_state_home(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")

@@ -32,17 +32,19 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=180, pause=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(pause)
 
 
 @contextmanager
-def background(*command, cwd=None, **environment):
+def background(*command, cwd=None, output=None, **environment):
     """A process that is killed, with its children, when the block ends."""
-    process = subprocess.Popen(list(map(str, command)), cwd=cwd, env=os.environ | environment, start_new_session=True)
+    streams = {"stdout": output, "stderr": output}
+    command, environment = list(map(str, command)), os.environ | environment
+    process = subprocess.Popen(command, cwd=cwd, env=environment, start_new_session=True, **streams)
     try:
         yield process
     finally:
@@ -74,8 +76,12 @@ def mlflow_server(folder):
     )
 
 
+def invoke_record(path, filename=None, **fields):
+    return {"scan": base64.b64encode(path.read_bytes()).decode(), "filename": filename or path.name, **fields}
+
+
 def invoke(url, path, filename=None, **fields):
-    record = {"scan": base64.b64encode(path.read_bytes()).decode(), "filename": filename or path.name, **fields}
+    record = invoke_record(path, filename, **fields)
     return requests.post(f"{url}/invocations", json={"dataframe_records": [record]}, timeout=600)
 
 

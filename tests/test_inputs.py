@@ -488,7 +488,7 @@ def test_candidates_over_http(phantom, clean, served):
     for form in (spreadsheet, points.to_numpy().tolist(), points.assign(seriesuid="chest").to_dict("records")):
         assert_same(invoke(served[0], path, candidates=form).json()["predictions"], findings.iloc[:2])
     edge = invoke(served[0], path, candidates=[phantom[0].bounds()[0].tolist()])
-    assert edge.json() == {"predictions": []}
+    assert edge.json()["predictions"] == [] and edge.json()["scans"][0]["findings"] == 0
     for form, cause in [([[0, 0, 9000]], "outside the scan"), ("coordX,coordY,coordZ\n1,nan,3", "row 2"), (7, "CSV")]:
         reply = invoke(served[0], path, candidates=form)
         assert reply.status_code == 400 and cause in reply.json()["message"]
@@ -524,7 +524,10 @@ def test_any_upload_gets_findings_or_a_refusal(served, cube, changes, stem, rows
     scan = base64.b64encode(cube.read_bytes()).decode()
     record = {"scan": scan, "filename": f"{stem}.nii", "candidates": rows} | changes
     reply = requests.post(f"{served[0]}/invocations", json={"dataframe_records": [record]})
-    assert (reply.status_code, list(reply.json())) in [(200, ["predictions"]), (400, ["error_code", "message"])]
+    assert (reply.status_code, list(reply.json())) in [
+        (200, ["predictions", "scans"]),
+        (400, ["error_code", "message"]),
+    ]
     assert scan[:40] not in reply.text
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +10,11 @@ import numpy as np
 from lungfusion.files import hash_values
 from lungfusion.scans.entry import Entry
 from lungfusion.scans.image import DAMAGED, NOT_A_SLICE, Image
-from lungfusion.scans.passes import MIN_SLICES, by_position, grouped, slice_normal, split_passes
+from lungfusion.scans.passes import MIN_SLICES, by_position, grouped, split_passes
+from lungfusion.scans.placement import Placement
 
 SAME_STEPS_MM = 1e-3
 MIN_NAMELESS_SLICES = 10  # beside a proper series; fewer are key images
-AXIAL_COSINE = 0.8
-COVERED_SHARE = 0.6  # of a reformat's length, by its source
 TOO_FEW = "its slices lie at fewer than three positions, so it is 2D; give a whole series"
 
 
@@ -125,42 +123,21 @@ def _with_damage(entry: Entry, damage_in: dict[str, Image]) -> Entry:
 
 
 def _without_reformats(entries: list[Entry]) -> list[Entry]:
-    """A reformat shows the same nodules as the axial series that it was made from, only worse."""
     studies = grouped((entry for entry in entries if entry.status == "read"), _study)
-    reformats = set()
-    for study in studies:
-        axial = [entry for entry in study if abs(slice_normal(entry.images[0])[2]) > AXIAL_COSINE]
-        axial_ids, originals = set(map(id, axial)), [each for each in axial if not each.images[0].traits.is_reformat]
-        for entry in study:
-            sources = axial
-            if id(entry) in axial_ids:
-                is_reformat = entry.images[0].traits.is_reformat
-                sources = [each for each in originals if is_reformat and _step(each) <= 1.05 * _step(entry)]
-            if any(_covers(source, entry) for source in sources):
-                reformats.add(id(entry))
-    reason = "is a reformat, and the axial series that it was made from is read instead"
-    return [entry.skipped("reformat", reason) if id(entry) in reformats else entry for entry in entries]
+    placements = {_study(study[0]): list(map(Placement.of, study)) for study in studies}
+    return [skipped_if_reformat(entry, placements.get(_study(entry), ())) for entry in entries]
+
+
+def skipped_if_reformat(entry: Entry, study: Sequence[Placement]) -> Entry:
+    """A reformat shows the same nodules as the axial series that it was made from, only worse."""
+    if entry.status != "read" or not any(map(Placement.of(entry).is_reformat_of, study)):
+        return entry
+    return entry.skipped("reformat", "is a reformat, and the axial series that it was made from is read instead")
 
 
 def _study(entry: Entry) -> tuple[str, str]:
     image = entry.images[0]
     return image.traits.patient, image.traits.study or image.folder
-
-
-def _step(entry: Entry) -> float:
-    return float(np.ptp([image.position[2] for image in entry.images])) / (len(entry.images) - 1)
-
-
-def _covers(source: Entry, reformat: Entry) -> bool:
-    (low, high), (start, stop) = _z_range(source), _z_range(reformat)
-    return min(high, stop) - max(low, start) >= COVERED_SHARE * (stop - start)
-
-
-def _z_range(entry: Entry) -> tuple[float, float]:
-    traits, origins = entry.images[0].traits, [image.position[2] for image in entry.images]
-    across, down = traits.steps[2] * traits.shape[1], traits.steps[5] * traits.shape[0]
-    corners = list(map(sum, product((min(origins), max(origins)), (0, across), (0, down))))
-    return min(corners), max(corners)
 
 
 def _with_errors(entries: list[Entry]) -> list[Entry]:

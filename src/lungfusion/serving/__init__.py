@@ -1,4 +1,4 @@
-"""Answer requests with a detector: MLflow's pyfunc model, and the HTTP server."""
+"""Answer scans with a detector: the server, over HTTP and DICOM, and MLflow's pyfunc model."""
 
 from lungfusion.public import import_on_use
 

@@ -1,29 +1,93 @@
-"""Serve a package with MLflow's own scoring app."""
+"""Start the parts of the server, and stop them."""
 
-import os
-from pathlib import Path
-from tempfile import TemporaryDirectory
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
-import mlflow.pyfunc
 import uvicorn
-from mlflow.pyfunc import scoring_server
 
-from lungfusion.detection.detector import Detector
-from lungfusion.detection.loading import open_package
-from lungfusion.serving.pyfunc import pyfunc_arguments, without_example_warning
-from lungfusion.serving.request_limits import RequestLimits
+from lungfusion.errors import InputError
+from lungfusion.serving import metrics
+from lungfusion.serving.log import log, repeat, start_log
+from lungfusion.serving.outbox import Outbox
+from lungfusion.serving.pacs import pacs_of
+from lungfusion.serving.receipts import forget_old_receipts
+from lungfusion.serving.receiver import receiving
+from lungfusion.serving.routes import build_app
+from lungfusion.serving.series import SeriesReader
+from lungfusion.serving.service import Service
+from lungfusion.serving.settings import RESULTS, Settings
+from lungfusion.serving.spool import Spool
+from lungfusion.serving.state import own_state
 
-SECONDS_TO_SCORE = 1800  # MLflow's timeout answers 504 but lets the work run on, which would free its slot too soon
+IMAGE_BYTES = 1 << 20  # a server without room for this much is not ready
 
 
-def serve(model: str, *, host: str, port: int, max_request_mib: int, concurrency: int) -> None:
-    os.environ.setdefault("MLFLOW_SCORING_SERVER_REQUEST_TIMEOUT", str(SECONDS_TO_SCORE))
-    with open_package(model) as package, TemporaryDirectory(prefix="lungfusion-") as staging, without_example_warning():
-        version = Detector.load(package, name=model).manifest.version
-        mlflow.pyfunc.save_model(
-            Path(staging, "model"), **pyfunc_arguments(package, Path(staging)) | {"code_paths": None}
+def serve(settings: Settings) -> None:
+    """Runs until SIGTERM or Ctrl-C, and then finishes the scans that it is reading."""
+    pacs, stop = pacs_of(settings), threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn passes it on once its requests are answered
+    with own_state(settings.state) as state, _bound(settings) as listener, ExitStack() as running:
+        start_log()
+        service = Service(settings, state)
+        running.callback(service.close)
+        outbox = Outbox(state, unwanted=set(RESULTS) - set(settings.results))
+        spool = Spool(state, settings.quiet_seconds, settings.max_spool_bytes, lambda: outbox.size)
+        _watch(spool, outbox, settings)
+        if settings.dicom_port:
+            running.enter_context(receiving(settings, state, spool))
+            log.info("receiving DICOM as %s@%s:%d", settings.ae_title, settings.dicom_host, settings.dicom_port)
+            if not pacs:
+                log.warning("without --send-to, the findings of DICOM series go only to the audit log")
+
+        readers = running.enter_context(ExitStack())
+        running.callback(stop.set)
+        reader = SeriesReader(settings, service, spool, outbox)
+        for _ in range(settings.concurrency):
+            readers.callback(repeat("answering a series", reader.answer_next, stop).join)
+        repeat("deleting old receipts", partial(forget_old_receipts, state), stop)
+        if pacs:
+            repeat("sending results", partial(outbox.deliver, pacs), stop)
+        if followed := [model for model in (service.champion, service.challenger) if model and model.alias]:
+            repeat("following the registry", lambda: min([model.follow() for model in followed]), stop)
+
+        address = f"{'https' if settings.tls_cert else 'http'}://{settings.host}:{settings.port}"
+        version = service.champion.loaded.detector.version
+        print(f"Serving {version} at {address}, with its state in {state.folder}", flush=True)
+        config = uvicorn.Config(
+            build_app(settings, service, partial(spool.has_room, IMAGE_BYTES)),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
         )
-        app = scoring_server.init(mlflow.pyfunc.load_model(str(Path(staging, "model"))))
-    print(f"Serving {version} at http://{host}:{port}/invocations", flush=True)
-    limited = RequestLimits(app, max_bytes=max_request_mib << 20, concurrency=concurrency)
-    uvicorn.run(limited, host=host, port=port, log_level="warning")
+        uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def _bound(settings: Settings) -> Iterator[socket.socket]:
+    """A port that is taken shows at once. Nothing can connect until uvicorn listens."""
+    with socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP) as bound:
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            bound.bind((settings.host, settings.port))
+        except OSError as error:
+            raise InputError(f"{settings.host}:{settings.port}: {error.strerror}; choose another") from None
+        yield bound
+
+
+def _watch(spool: Spool, outbox: Outbox, settings: Settings) -> None:
+    def gauge(queue: str, ages: Callable[[], list[float]]) -> None:
+        metrics.QUEUE.labels(queue).set_function(lambda: len(ages()))
+        metrics.QUEUE_AGE.labels(queue).set_function(lambda: max(ages(), default=0))
+
+    gauge("spool", spool.waiting)
+    gauge("outbox", outbox.waiting)
+    metrics.SPOOL_BYTES.set_function(lambda: spool.size)
+    metrics.SPOOL_LIMIT.set(settings.max_spool_bytes)
