@@ -1,7 +1,9 @@
 """Where things are: the files that ship with lungfusion, and the user's project."""
 
+import math
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 MODELS = ("msh_cnn", "mfmpf")
@@ -10,6 +12,8 @@ BUNDLES = (*MODELS, OUTLINER)
 DEFAULT_MODEL = "msh_cnn"
 PACKAGE = Path(__file__).resolve().parent
 NOT_CODE = shutil.ignore_patterns("__pycache__", "project")
+CGROUP = Path("/sys/fs/cgroup")
+CPU_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
 def shipped_root() -> Path:
@@ -36,7 +40,13 @@ def work_folder(*parts: str) -> Path:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A container sees all of its host's cores, and may have the time of only a few."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in CPU_QUOTA_FILES:
+        with suppress(OSError, ValueError):  # the other version of cgroups, or "max"
+            quota, period = map(int, " ".join((CGROUP / name).read_text() for name in files).split())
+            return min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
 
 
 def copy_code(folder: Path) -> Path:

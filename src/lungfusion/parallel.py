@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from lungfusion.errors import InputError
 from lungfusion.locations import usable_cores
@@ -49,17 +49,26 @@ def progress(items: Iterable[Item], description: str, total: int) -> Generator[I
 
 
 def parallel_map(
-    function: Callable[[Item], Result], items: Sequence[Item], *, workers: int, ray_address: str | None = None
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    *,
+    workers: int,
+    ray_address: str | None = None,
+    on_gpus: bool = False,
 ) -> Iterator[Result]:
-    """Results in the order of `items`. `function` must be importable by the workers."""
+    """Results in the order of `items`. `function` must be importable by the workers.
+
+    Each local worker has its `LOCAL_RANK`. With `on_gpus`, each of Ray's gets a GPU, if the cluster has any.
+    """
     workers = min(workers, len(items))
     if ray_address:
-        yield from _map_on_ray(function, items, ray_address)
+        yield from _map_on_ray(function, items, ray_address, on_gpus)
     elif workers <= 1:
         yield from map(function, items)
     else:
         threads = max(1, usable_cores() // workers)
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (threads,))
+        context = multiprocessing.get_context("spawn")
+        pool = ProcessPoolExecutor(workers, context, _start_worker, (threads, context.Value("i", 0)))
         try:
             yield from pool.map(function, items)
         except BrokenProcessPool as error:
@@ -75,9 +84,12 @@ def hide_header_values() -> None:
     warnings.filterwarnings("ignore", module="pydicom")
 
 
-def _start_worker(threads: int) -> None:
+def _start_worker(threads: int, started: Any) -> None:
     import torch
 
+    with started.get_lock():
+        os.environ["LOCAL_RANK"] = str(started.value)
+        started.value += 1
     hide_header_values()
     torch.set_num_threads(threads)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
@@ -92,7 +104,9 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _map_on_ray(function: Callable[[Item], Result], items: Sequence[Item], address: str) -> Iterator[Result]:
+def _map_on_ray(
+    function: Callable[[Item], Result], items: Sequence[Item], address: str, on_gpus: bool
+) -> Iterator[Result]:
     try:
         import ray
     except ImportError as error:
@@ -100,8 +114,9 @@ def _map_on_ray(function: Callable[[Item], Result], items: Sequence[Item], addre
 
     _require_listening(address)
     with ray.init(address, log_to_driver=False, logging_level=logging.ERROR):
+        gpus = int(on_gpus and "GPU" in ray.cluster_resources())
 
-        @ray.remote
+        @ray.remote(num_gpus=gpus, max_calls=0)  # or a worker with a GPU would end after each task
         def task(item: Item) -> Result:
             hide_header_values()
             return function(item)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Container, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,12 +15,13 @@ from lungfusion.detection.detector import Detector
 from lungfusion.detection.loading import open_package
 from lungfusion.errors import InputError
 from lungfusion.locations import DEFAULT_MODEL
+from lungfusion.networks.devices import pick_device, usable_gpus
 from lungfusion.parallel import parallel_map, progress, workers_for_scans
 from lungfusion.reports.files import REPORT_FILES
 from lungfusion.scratch import scratch_folder
 
 PathLike = str | os.PathLike[str]
-_loaded: dict[tuple[Path, int], Detector] = {}
+_loaded: dict[object, Detector] = {}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def predict(
     model: str | Path = DEFAULT_MODEL,
     candidates: PathLike | None = None,
     threshold: float | None = None,
+    device: str = "auto",
     workers: int | None = 1,
     ray_address: str | None = None,
     raise_errors: bool = True,
@@ -55,8 +57,17 @@ def predict(
     """
     paths = [Path(scans)] if isinstance(scans, str | os.PathLike) else [Path(scan) for scan in scans]
     with nullcontext(Path(output)) if output else scratch_folder() as folder:
-        supplied, reports = Path(candidates) if candidates else None, REPORT_FILES if output else ()
-        batch = run_batch(paths, folder, model, supplied, threshold, workers, ray_address, reports)
+        batch = run_batch(
+            paths,
+            folder,
+            model=model,
+            candidates=Path(candidates) if candidates else None,
+            threshold=threshold,
+            device=device,
+            workers=workers,
+            ray_address=ray_address,
+            reports=REPORT_FILES if output else (),
+        )
         if batch.errors and raise_errors:
             raise InputError("\n".join(batch.errors))
         scores, findings, records = (
@@ -68,42 +79,52 @@ def predict(
 def run_batch(
     paths: Sequence[Path],
     output: Path,
+    *,
     model: str | Path,
     candidates: Path | None,
     threshold: float | None,
+    device: str,
     workers: int | None,
     ray_address: str | None,
     reports: Sequence[str] = REPORT_FILES,
 ) -> Batch:
-    """`predict`, without the tables in memory."""
+    """`predict`, without the tables in memory. Each GPU gets one process, and one copy of the model."""
     paths = [path.absolute() for path in paths] if ray_address else paths
+    gpus = 0 if ray_address else len(usable_gpus(device))
+    workers = min(workers or gpus, gpus) if gpus else workers or workers_for_scans()
     with open_package(model) as package:
-        detector = _detector_at(package.resolve(), model).with_threshold(threshold)
+        theirs = _Model(package.resolve(), threshold, device)
+        own = replace(theirs, device="cpu") if ray_address or workers > 1 else theirs
+        detector = own.detector(model)
         if not candidates:
             detector.require_finder()
         settings = (detector.version, detector.manifest.operating_point.threshold)
         with closing(Batch(paths, output, settings, candidates, reports)) as batch:
-            workers = min(workers or workers_for_scans(), len(batch.jobs))
-            taken = batch.taken if workers <= 1 and not ray_address else ()
-            work = partial(_work, package.resolve(), threshold, taken)
-            results = parallel_map(work, batch.jobs, workers=workers, ray_address=ray_address)
+            is_here = min(workers, len(batch.jobs)) <= 1 and not ray_address
+            work = partial(own.run, taken=batch.taken) if is_here else theirs.run
+            results = parallel_map(work, batch.jobs, workers=workers, ray_address=ray_address, on_gpus=device != "cpu")
             for number, done in enumerate(progress(results, "scans", len(batch.jobs))):
-                if batch.clashes(number, done):
-                    done = _work(package.resolve(), threshold, batch.taken, batch.jobs[number])
-                batch.keep(number, done)
+                batch.keep(number, own.run(batch.jobs[number], batch.taken) if batch.clashes(number, done) else done)
     return batch
 
 
-def _work(package: Path, threshold: float | None, taken: Container[str], job: Job) -> Done:
-    return job.finish(_detector_at(package).with_threshold(threshold), job.load(taken))
+@dataclass(frozen=True)
+class _Model:
+    """What a worker needs to load the detector."""
 
+    package: Path
+    threshold: float | None
+    device: str
 
-def _detector_at(package: Path, name: object = None) -> Detector:
-    """Each process compiles a package once, and again if it is rewritten."""
-    manifest = package / "models" / "manifest.json"
-    key = (package, manifest.stat().st_mtime_ns if manifest.is_file() else 0)
-    if (detector := _loaded.get(key)) is None:
-        detector = Detector.load(package, name=name)
-        _loaded.clear()
-        _loaded[key] = detector
-    return detector
+    def run(self, job: Job, taken: Container[str] = ()) -> Done:
+        return job.finish(self.detector(), job.load(taken))
+
+    def detector(self, name: object = None) -> Detector:
+        """Each process compiles a package once, and again if it is rewritten."""
+        manifest = self.package / "models" / "manifest.json"
+        key = (self.package, manifest.stat().st_mtime_ns if manifest.is_file() else 0, pick_device(self.device))
+        if (detector := _loaded.get(key)) is None:
+            detector = Detector.load(self.package, name=name, device=self.device)
+            _loaded.clear()
+            _loaded[key] = detector
+        return detector.with_threshold(self.threshold)

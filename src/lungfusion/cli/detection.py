@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from lungfusion.cli.options import Model, OutputFolder, RayAddress, Scans, Workers
+from lungfusion.cli.options import Device, Model, OutputFolder, RayAddress, Scans, Workers
 from lungfusion.cli.output import fail
 from lungfusion.files import as_text
 from lungfusion.locations import DEFAULT_MODEL
@@ -22,6 +22,7 @@ def predict(
     threshold: Annotated[
         float | None, typer.Option(help="Report nodules above this probability, in place of the model's own threshold.")
     ] = None,
+    device: Device = "auto",
     workers: Workers = None,
     ray_address: RayAddress = None,
 ) -> None:
@@ -30,14 +31,27 @@ def predict(
 
     start_decoder()
     from lungfusion.batches.predict import run_batch
+    from lungfusion.networks.devices import describe_devices
 
-    batch = run_batch(scans, output, model, candidates, threshold, workers, ray_address)
+    batch = run_batch(
+        scans,
+        output,
+        model=model,
+        candidates=candidates,
+        threshold=threshold,
+        device=device,
+        workers=workers,
+        ray_address=ray_address,
+    )
     records = [record for receipt in batch.receipts for record in receipt.records]
     if read := [record for record in records if record.status == "read"]:
         found, skipped = sum(each.findings or 0 for each in read), sum(each.status == "skipped" for each in records)
         counts = {"with cautions": sum(bool(each.cautions) for each in read), "skipped": skipped}
         notes = "".join(f", {count} {label}" for label, count in counts.items() if count)
-        print(f"{_counted(found, 'finding')} in {_counted(len(read), 'scan')}{notes}; see {as_text(output)}")
+        where = "the Ray cluster" if ray_address else describe_devices(device)
+        print(
+            f"{_counted(found, 'finding')} in {_counted(len(read), 'scan')}{notes}, on {where}; see {as_text(output)}"
+        )
         for note in batch.notes:
             print(f"note: {note}", file=sys.stderr)
     if batch.errors:

@@ -22,6 +22,10 @@ OutputFolder = Annotated[Path, typer.Option("--output", "-o", help="The folder t
 Workers = Annotated[
     int | None, typer.Option(min=1, envvar="LUNGFUSION_WORKERS", help="Local processes; by default, to suit the cores.")
 ]
+Device = Annotated[
+    str,
+    typer.Option(envvar="LUNGFUSION_DEVICE", help="auto (a GPU if there is one), cpu, cuda, or one such as cuda:1."),
+]
 RayAddress = Annotated[
     str | None, typer.Option(envvar="LUNGFUSION_RAY_ADDRESS", help="Use this Ray cluster; it must see the same files.")
 ]

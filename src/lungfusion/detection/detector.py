@@ -47,7 +47,9 @@ class Detector:
     outliner: Outliner
 
     @classmethod
-    def load(cls, package: str | Path, network: Classifier | None = None, *, name: object = None) -> Self:
+    def load(
+        cls, package: str | Path, network: Classifier | None = None, *, name: object = None, device: str = "auto"
+    ) -> Self:
         """A saved detector, if the running code still answers as the code that evaluated it did. `name` is for errors.
 
         It runs `network` if that is given; else the package's graphs on a CPU, or its weights on a GPU.
@@ -57,21 +59,27 @@ class Detector:
             raise InputError(
                 f"{name}: outlines for a detector, and finds no nodules itself; give {' or '.join(MODELS)}"
             )
-        detector = cls.assemble(manifest, Path(package), network, name=name)
+        detector = cls.assemble(manifest, Path(package), network, name=name, device=device)
         require_same_answers(manifest.probe, lambda: answer_probe(detector), name)
         return detector
 
     @classmethod
     def assemble(
-        cls, manifest: Manifest, package: Path, network: Classifier | None = None, *, name: object = None
+        cls,
+        manifest: Manifest,
+        package: Path,
+        network: Classifier | None = None,
+        *,
+        name: object = None,
+        device: str = "auto",
     ) -> Self:
-        graph, device = manifest.path(package, "model.onnx"), pick_device()
-        if compiled := network is None and device.type == "cpu":
+        graph, chosen = manifest.path(package, "model.onnx"), pick_device(device)
+        if compiled := network is None and chosen.type == "cpu":
             assert graph
             engines = openvino_engines(graph, manifest.path(package, "prefilter.onnx"))
         else:
             weights = manifest.path(package, "model.pt")
-            engines = torch_engines(network or with_weights(build_network(manifest.network), weights, device))
+            engines = torch_engines(network or with_weights(build_network(manifest.network), weights, chosen))
         outliner = load_outliner(outliner_package(package, manifest), None if compiled else engines.device, name=name)
         return cls(manifest, engines, read_json(manifest.path(package, "ranker.json") or RANKER), outliner)
 

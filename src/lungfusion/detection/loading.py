@@ -10,10 +10,10 @@ from lungfusion.errors import InputError
 from lungfusion.locations import BUNDLES, DEFAULT_MODEL, MODELS, shipped_root
 
 
-def load_model(model: str | Path = DEFAULT_MODEL) -> Detector:
+def load_model(model: str | Path = DEFAULT_MODEL, *, device: str = "auto") -> Detector:
     """Load "msh_cnn" or "mfmpf", a package's folder, or an MLflow URI such as "models:/msh_cnn@champion"."""
     with open_package(model) as package:
-        return Detector.load(package, name=model)
+        return Detector.load(package, name=model, device=device)
 
 
 @contextmanager
