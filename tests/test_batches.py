@@ -133,6 +133,26 @@ def test_archives_of_namesakes_are_all_read(predict, workers):
     assert predict(["p1.zip", "p2.zip"], names=names, workers=workers).findings.seriesuid.tolist() == names
 
 
+def test_a_scan_in_an_archive_keeps_its_name_when_it_is_redone(predict):
+    for name in ("p2", "p1"):
+        Path("zips").mkdir(exist_ok=True)
+        shutil.copy(zipped(Path("in/series")), f"zips/{name}.zip")
+        first = predict("zips", names=[SERIES, f"{SERIES}_p1"]).scans
+    again = predict("zips", names=[SERIES, f"{SERIES}_p1"], threshold=1).scans
+    assert first.seriesuid.tolist() == again.seriesuid.tolist() == [f"{SERIES}_p1", SERIES]
+
+
+def test_a_result_outlives_its_files_but_not_their_replacement(predict, cube):
+    predict()
+    shutil.move("in", "away")
+    assert predict(["in/a.mhd", "in/series"]).scans.status.tolist() == ["failed"] * 2
+    assert set(reports()) == {"a", "b", SERIES}
+    shutil.move("away", "in")
+    write(slices_of(cube[0], "1.2.3"), Path("in/series"))
+    predict(names=["a", "b", "1.2.3"])
+    assert set(reports()) == set(pd.read_csv("out/scans.csv").seriesuid) == {"a", "b", "1.2.3"}
+
+
 def test_results_among_the_inputs_are_no_input(predict):
     for output in ("in/out", "in", "in/out"):
         result = predict(output=output)

@@ -61,6 +61,35 @@ def test_two_breaths_under_one_uid_are_two_scans_or_none(small, steps, numbers_r
         assert np.array_equal(each.scan.hu, breath.hu) and np.allclose(each.scan.affine, breath.affine)
 
 
+@pytest.mark.parametrize(
+    ("steps", "length", "fields"),
+    [
+        (40.5, 60, {"AcquisitionNumber": 2}),
+        (5, 30, {"AcquisitionTime": "100100"}),
+        (-5, 90, {}),
+        (0.5, 30, {"StudyInstanceUID": "1.2.3", "SeriesInstanceUID": ""}),
+    ],
+)
+def test_passes_of_unequal_length_are_not_woven(small, steps, length, fields):
+    first = replace(small, hu=np.resize(small.hu, (60, *small.hu.shape[1:])))
+    second = replace(moved(small, steps), hu=np.resize(small.hu[::-1], (length, *small.hu.shape[1:])))
+    for each in (slices := slices_of(second)):
+        each.SOPInstanceUID, each.InstanceNumber = f"{each.SOPInstanceUID}000", each.InstanceNumber + 60
+        each.update(fields)
+    for each in (earlier := slices_of(first)):
+        each.SeriesInstanceUID = slices[0].SeriesInstanceUID
+    found = [each.scan.hu for each in loaded(write(earlier + slices, Path("in")))]
+    assert len(found) == 2 and all(any(np.array_equal(hu, scan.hu) for hu in found) for scan in (first, second))
+
+
+def test_a_reformat_that_shows_more_than_its_source_is_read(small):
+    for each in (whole := slices_of(small, "1.2.3")):
+        each.ImageType = ["DERIVED", "PRIMARY", "AXIAL", "MPR"]
+    heart = slices_of(small.crop([20, 20, 0], small.size))
+    assert [each.entry.status for each in loaded(write(whole + heart, Path("heart")))] == ["read", "read"]
+    assert [each.entry.cause for each in loaded(write(whole + slices_of(small), Path("chest")))] == ["reformat", ""]
+
+
 def test_projections_maps_and_reformats_are_skipped_beside_their_source(small):
     coronal = replace(small, hu=small.hu.transpose(1, 0, 2), affine=small.affine[:, [0, 2, 1, 3]])
     others = {"1.1": slices_of(small, "1.1"), "1.2": slices_of(small, "1.2"), "1.3": slices_of(coronal, "1.3")}
@@ -120,12 +149,23 @@ def test_a_cohort_gives_every_patient_a_row(small):
     for each in (slices := slices_of(small, "1.2.3")):
         each.Modality, each.PatientID = "MR", "another"
     write(slices, Path("in/mr"))
-    Path("in/rar/ct.rar").write_bytes(b"Rar!")
+    for name in ("rar/ct.rar", "locked/viewer.exe", "good/LOCKFILE", "good/study/series/LOCKFILE"):
+        Path("in", name).parent.mkdir(exist_ok=True)
+        Path("in", name).touch()
+    Path("in/unmounted").symlink_to("/nowhere")
     for name in ("volume", "other"):
         write_volume_file(Path("in", name, "ct.nii.gz"), small)
     said = {each.entry.source.parts[1]: each.entry for each in loaded("in")}
-    assert {name for name in said if said[name].status == "failed"} == {"empty", "rar", "mr"} and len(said) == 6
+    assert {name for name in said if said[name].status == "failed"} == set(said) - {"good", "volume", "other"}
+    assert len(said) == 8
     assert (said["volume"].seriesuid, said["other"].seriesuid) == ("volume_ct", "other_ct")
+
+
+def test_a_damaged_archive_inside_another_costs_only_itself(small):
+    write(slices_of(small), Path("in/good"))
+    Path("in/bad.zip").write_bytes(b"PK")
+    said = [(os.path.relpath(each.entry.source), each.entry.status) for each in loaded(zipped(Path("in")))]
+    assert said == [("in.zip/bad.zip", "failed"), ("in.zip/good", "read")]
 
 
 def test_names_that_are_not_utf_8(small, cli):

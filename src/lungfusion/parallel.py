@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 import threading
@@ -16,7 +17,6 @@ from typing import Any, TypeVar
 
 from lungfusion.errors import InputError
 from lungfusion.locations import usable_cores
-from lungfusion.scratch import remove_own_scratch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -100,8 +100,7 @@ def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    remove_own_scratch()
-    os._exit(1)
+    os.kill(os.getpid(), signal.SIGTERM)  # the main thread then deletes what it has unpacked
 
 
 def _map_on_ray(

@@ -38,12 +38,6 @@ def sweep_scratch() -> None:
             _remove(folder)
 
 
-def remove_own_scratch() -> None:
-    """For a process that is about to end without unwinding."""
-    for folder in list(_in_use):
-        _remove(folder)
-
-
 def _lock(folder: Path) -> FileLock:
     return FileLock(folder.with_suffix(".lock"), timeout=0, thread_local=False)
 
@@ -70,6 +64,7 @@ def _removed_when_stopped() -> Iterator[None]:
 
 
 def _stop(number: int, frame: object) -> None:
-    remove_own_scratch()
+    for folder in list(_in_use):
+        _remove(folder)
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)

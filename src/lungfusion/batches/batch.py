@@ -3,6 +3,7 @@
 import uuid
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +27,15 @@ from lungfusion.tables import XYZ
 PASSING_CAUSES = ("decoder", "memory", "disk", "internal")  # another run tries these again
 
 
+@dataclass(frozen=True)
+class _TakenByOthers:
+    taken: set[str]
+    own: Sequence[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.taken and name not in self.own
+
+
 class Batch:
     """`model` is whatever identifies the search and its settings. Call `keep` for each of `jobs`, and then `close`."""
 
@@ -42,8 +52,8 @@ class Batch:
         except BaseException:
             self.folder.close()
             raise
-        self._left = [each for each in self._inputs if not each.receipt]
-        self.jobs = [Job(each.entry, self._rows_for(each.entry), candidates, self._reports) for each in self._left]
+        self._left = [given for given in self._inputs if not (given.receipt and given.receipt.records)]
+        self.jobs = [self._job(given) for given in self._left]
 
     @property
     def receipts(self) -> list[Receipt]:
@@ -77,18 +87,18 @@ class Batch:
 
     def clashes(self, number: int, done: Done) -> bool:
         """Whether an archive, opened without `taken`, gave a scan a name that has been taken since."""
-        is_archive = self.jobs[number].entry.kind == "archive"
-        return is_archive and any(is_scan(each.entry) and each.entry.seriesuid in self.taken for each in done.outcomes)
+        job, scans = self.jobs[number], [each.entry for each in done.outcomes if is_scan(each.entry)]
+        return job.entry.kind == "archive" and any(scan.seriesuid in job.taken for scan in scans)
 
     def keep(self, number: int, done: Done) -> None:
         given, outcomes = self._left[number], done.outcomes
         names = [each.entry.seriesuid for each in outcomes if is_scan(each.entry)]
-        if [self._unsourced.pop(name) for name in names if name in self._unsourced]:
+        if self._drop_unsourced([each.entry for each in outcomes if each.cause != "no_candidates"]):
             self._write_tables()
         records, read = [each.record for each in outcomes], [each for each in outcomes if each.record.status == "read"]
         is_passing = any(each.cause in PASSING_CAUSES for each in outcomes)
         receipt = Receipt(
-            key=uuid.uuid4().hex,
+            key=given.receipt.key if given.receipt else uuid.uuid4().hex,
             origin=given.origin,
             stamp=given.stamp,
             digest=done.digest,
@@ -106,7 +116,7 @@ class Batch:
         rows = rows_of([each.scores for each in read], [each.findings for each in read])
         self.folder.add(receipt, rows, {each.record.seriesuid: each.reports for each in read})
         given.receipt = receipt
-        self.taken.update(names)
+        self._taken.update(names)
 
     def close(self) -> None:
         try:
@@ -125,10 +135,13 @@ class Batch:
         self._inputs, self._others = plan(entries, [each for each in saved if each.origin.path], paths)
         self._match_candidates()
         for given in self._inputs:
-            given.receipt = self._still_valid(given)
+            if given.receipt:
+                given.receipt = self._still_valid(given, given.receipt) or self._hold_names(given, given.receipt)
+        entries = [given.entry for given in self._inputs]
+        self._drop_unsourced([each for each in entries if self.supplied is None or each.seriesuid in self._rows])
         held = [*self._others, *self.receipts]
-        self.taken = {name for receipt in held for name in receipt.names}
-        self.taken |= {given.entry.seriesuid for given in self._inputs if is_scan(given.entry)}
+        self._taken = {name for receipt in held for name in receipt.names}
+        self._taken |= {given.entry.seriesuid for given in self._inputs if is_scan(given.entry)}
 
     def _match_candidates(self) -> None:
         """Rows may call a scan by its own name, where the folder has another for it and no other scan has that one."""
@@ -144,10 +157,27 @@ class Batch:
         self.supplied["seriesuid"] = self.supplied.seriesuid.map(lambda name: renamed.get(name, name))
         self._rows = {str(name): rows for name, rows in self.supplied.groupby("seriesuid")}
 
-    def _rows_for(self, entry: Entry) -> pd.DataFrame | None:
-        if self.supplied is None or entry.kind == "archive":
-            return self.supplied
-        return self._rows.get(entry.seriesuid, self.supplied[:0])
+    def _job(self, given: Input) -> Job:
+        entry, rows = given.entry, self.supplied
+        if rows is not None and entry.kind != "archive":
+            rows = self._rows.get(entry.seriesuid, rows[:0])
+        taken = _TakenByOthers(self._taken, given.receipt.names if given.receipt else ())
+        return Job(entry, rows, self._candidates, self._reports, taken)
+
+    def _hold_names(self, given: Input, outdated: Receipt) -> Receipt:
+        """So that no other scan takes them before this input is redone, even after a kill."""
+        self.folder.update(held := Receipt(key=uuid.uuid4().hex, origin=given.origin, records=[], names=outdated.names))
+        return held
+
+    def _drop_unsourced(self, entries: Sequence[Entry]) -> bool:
+        """Results without a receipt give way to whatever this run makes of the same name or series."""
+        scans = [entry for entry in entries if entry.kind in ("dicom", "volume")]
+        names = {entry.seriesuid for entry in scans} | {
+            entry.images[0].traits.series for entry in scans if entry.images
+        }
+        for name in (outdated := names & self._unsourced.keys()):
+            del self._unsourced[name]
+        return bool(outdated)
 
     def _settings(self, entry: Entry, names: Sequence[str]) -> str:
         points: list[object] = [
@@ -156,10 +186,8 @@ class Batch:
         supplied = None if self.supplied is None else points
         return hash_values(__version__, self._model, self._reports, supplied, entry.status, entry.cause)
 
-    def _still_valid(self, given: Input) -> Receipt | None:
+    def _still_valid(self, given: Input, receipt: Receipt) -> Receipt | None:
         """A result also stays where the candidates leave its scan out, since nothing would take its place."""
-        if not (receipt := given.receipt):
-            return None
         is_left_out = self.supplied is not None and receipt.reports and not self._rows.keys() & set(receipt.names)
         is_same = receipt.settings == self._settings(given.entry, [record.seriesuid for record in receipt.records])
         if not ((is_same or is_left_out) and self.folder.has_reports(receipt) and given.is_as_in(receipt)):

@@ -115,7 +115,9 @@ class ResultsFolder:
             if name == "scans":
                 yield _frame(name, _record_rows(some))
                 continue
-            part = _frame(name, [row for each in some for row in read_json(self._file(each, ".rows"))[name]])
+            part = _frame(
+                name, [row for each in some if each.reports for row in read_json(self._file(each, ".rows"))[name]]
+            )
             for seriesuid, rows in part[part.seriesuid.isin(places)].groupby("seriesuid"):
                 if len(rows) == len(places[seriesuid]):
                     ordered.append(rows.set_index(places[seriesuid]))

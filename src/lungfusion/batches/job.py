@@ -25,10 +25,12 @@ class Job:
     supplied: pd.DataFrame | None
     supplied_name: Path | None
     reports: Collection[str]
+    taken: Container[str] = ()
+    """The names that the scans in an archive must avoid."""
 
-    def load(self, taken: Container[str] = ()) -> Iterator[Loaded]:
+    def load(self) -> Iterator[Loaded]:
         """One scan at a time, as an archive may hold many."""
-        return load_scans(self.entry, taken, None if self.supplied is None else set(self.supplied.seriesuid))
+        return load_scans(self.entry, self.taken, None if self.supplied is None else set(self.supplied.seriesuid))
 
     def finish(self, search: Search, scans: Iterable[Loaded]) -> Done:
         content, outcomes = digest(files_of(self.entry)) if self.reports and self.entry.status == "read" else "", []

@@ -33,52 +33,62 @@ def plan(
 ) -> tuple[list[Input], list[Receipt]]:
     """Each input with its earlier receipt, if it has one, and the receipts of other inputs that still hold."""
     inputs = [Input(entry, _origin(entry), stamp(files_of(entry))) for entry in entries]
-    unclaimed = defaultdict(list)
-    for receipt in saved:
-        unclaimed[receipt.origin.own_name].append(receipt)
-    for is_its_own in (_is_in_place, _has_moved):
-        for given in inputs:
-            namesakes = [] if given.receipt else unclaimed[given.origin.own_name]
-            if found := next((each for each in namesakes if is_its_own(given, each)), None):
-                given.receipt = found
-                namesakes.remove(found)
-    related = defaultdict(list)
+    rest = _claim_moved(inputs, _claim_in_place(inputs, saved))
+    roots = {Path(_absolute(path)) for path in paths}
+    places = defaultdict(list)
     for given in inputs:
-        related[given.origin.path].append(given.origin)
-        if given.origin.series:
-            related[given.origin.series].append(given.origin)
-    roots = [os.path.abspath(path) for path in paths]  # noqa: PTH100
-    left = {receipt.key for namesakes in unclaimed.values() for receipt in namesakes}
-    others = [
-        receipt
-        for receipt in saved
-        if receipt.key in left
-        and not any(map(receipt.origin.is_replaced_by, related[receipt.origin.path] + related[receipt.origin.series]))
-        and (receipt.reports or _is_elsewhere(Path(receipt.origin.path), roots))
-    ]
+        places[given.origin.series].append(Path(given.origin.path))
+    others = [receipt for receipt in rest if _still_holds(receipt, roots, places)]
     _give_names(inputs, others)
     return inputs, others
 
 
+def _absolute(path: Path) -> str:
+    return os.path.abspath(path)  # noqa: PTH100  (a link keeps its own name)
+
+
 def _origin(entry: Entry) -> Origin:
-    series = {image.traits.series for image in entry.images} - {""}
-    path = os.path.abspath(entry.source)  # noqa: PTH100  (a link keeps its own name)
+    uids = {image.traits.series for image in entry.images} - {""}
     return Origin(
-        path=path, own_name=entry.own_name or entry.seriesuid, series=series.pop() if len(series) == 1 else ""
+        path=_absolute(entry.source),
+        own_name=entry.own_name or entry.seriesuid,
+        subject=max((image.traits.patient + image.traits.study for image in entry.images), default=""),
+        series=(uids.pop() if len(uids) == 1 else "") if entry.images else None,
+        first_file=_absolute(entry.files[0]) if entry.files else "",
     )
 
 
-def _is_in_place(given: Input, receipt: Receipt) -> bool:
-    return receipt.origin.path == given.origin.path
+def _claim_in_place(inputs: list[Input], saved: Sequence[Receipt]) -> list[Receipt]:
+    """Returns the receipts that no input has claimed."""
+    by_place = {(each.origin.path, each.origin.own_name, each.origin.subject): each for each in saved}
+    for given in inputs:
+        given.receipt = by_place.pop((given.origin.path, given.origin.own_name, given.origin.subject), None)
+    return list(by_place.values())
 
 
-def _has_moved(given: Input, receipt: Receipt) -> bool:
-    return bool(receipt.digest) and not Path(receipt.origin.path).exists() and given.digest == receipt.digest
+def _claim_moved(inputs: list[Input], rest: list[Receipt]) -> list[Receipt]:
+    gone = {(each.origin.own_name, each.digest): each for each in rest if each.digest and not _exists(each.origin.path)}
+    names = {name for name, _ in gone}
+    for given in inputs:
+        if not given.receipt and given.origin.own_name in names:
+            given.receipt = gone.pop((given.origin.own_name, given.digest), None)
+    claimed = {given.receipt.key for given in inputs if given.receipt}
+    return [each for each in rest if each.key not in claimed]
 
 
-def _is_elsewhere(path: Path, roots: list[str]) -> bool:
-    """A row that says why an input gave nothing stays while that input is there and this run has not looked at it."""
-    return path.exists() and not any(map(path.is_relative_to, roots))
+def _still_holds(receipt: Receipt, roots: set[Path], places: dict[str | None, list[Path]]) -> bool:
+    """A result outlives its scan's files. It goes when this run finds that they now hold something else."""
+    origin, path = receipt.origin, Path(receipt.origin.path)
+    is_looked_at = not roots.isdisjoint((path, *path.parents))
+    if not receipt.reports:
+        return _exists(origin.path) and not is_looked_at
+    same_series = places[origin.series] if origin.series is not None else []
+    is_divided_anew = any(path.is_relative_to(place) or place.is_relative_to(path) for place in same_series)
+    return not is_divided_anew and not (is_looked_at and _exists(origin.first_file))
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(path)  # noqa: PTH110  (it does not raise for a folder that cannot be opened)
 
 
 def _give_names(inputs: list[Input], others: list[Receipt]) -> None:

@@ -1,10 +1,9 @@
 """Predict for many scans, and write what was found."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -101,10 +100,11 @@ def run_batch(
         settings = (detector.version, detector.manifest.operating_point.threshold)
         with closing(Batch(paths, output, settings, candidates, reports)) as batch:
             is_here = min(workers, len(batch.jobs)) <= 1 and not ray_address
-            work = partial(own.run, taken=batch.taken) if is_here else theirs.run
-            results = parallel_map(work, batch.jobs, workers=workers, ray_address=ray_address, on_gpus=device != "cpu")
-            for number, done in enumerate(progress(results, "scans", len(batch.jobs))):
-                batch.keep(number, own.run(batch.jobs[number], batch.taken) if batch.clashes(number, done) else done)
+            # A worker cannot see the names that others take meanwhile.
+            work, jobs = (own, batch.jobs) if is_here else (theirs, [replace(job, taken=()) for job in batch.jobs])
+            results = parallel_map(work.run, jobs, workers=workers, ray_address=ray_address, on_gpus=device != "cpu")
+            for number, done in enumerate(progress(results, "scans", len(jobs))):
+                batch.keep(number, own.run(batch.jobs[number]) if batch.clashes(number, done) else done)
     return batch
 
 
@@ -116,8 +116,8 @@ class _Model:
     threshold: float | None
     device: str
 
-    def run(self, job: Job, taken: Container[str] = ()) -> Done:
-        return job.finish(self.detector(), job.load(taken))
+    def run(self, job: Job) -> Done:
+        return job.finish(self.detector(), job.load())
 
     def detector(self, name: object = None) -> Detector:
         """Each process compiles a package once, and again if it is rewritten."""

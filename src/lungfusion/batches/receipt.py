@@ -1,7 +1,6 @@
 """What a folder of results remembers of one input: what it was, how it was read, and what came of it."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
 from lungfusion.findings.record import Record
@@ -12,15 +11,11 @@ class Origin:
     path: str
     """Absolute. It is empty for results that were in the folder without a receipt."""
     own_name: str
-    series: str = ""
-    """The DICOM series, if its slices agree on one."""
-
-    def is_replaced_by(self, later: Self) -> bool:
-        """Whether `later` is the same input, however it has changed. A folder may come to hold another series."""
-        if self.series and later.series:
-            here, there = Path(self.path), Path(later.path)
-            return self.series == later.series and (here.is_relative_to(there) or there.is_relative_to(here))
-        return self.path == later.path
+    subject: str = ""
+    """A hash of the patient and the study, which tells apart series that share a UID and a folder."""
+    series: str | None = None
+    """For DICOM. It is empty if the slices do not agree on a UID."""
+    first_file: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +29,7 @@ class Receipt:
     settings: str = ""
     """A hash of all else that decided the result. It is empty if another try may end otherwise."""
     records: list[Record]
-    """An archive has one for each scan in it."""
+    """An archive has one for each scan in it. Without any, the receipt only holds `names` for a result to come."""
     names: list[str] = field(default_factory=list)
     """Of its scans, also those that could not be read."""
     reports: dict[str, list[str]] = field(default_factory=dict)

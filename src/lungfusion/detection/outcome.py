@@ -93,6 +93,10 @@ def read_upload(
                 return
             for loaded in (loaded for entry in entries for loaded in load_scans(entry, wanted=wanted)):
                 outcome = outcome_of(loaded, search, supplied, "candidates", reports)
-                # The names of an archive's folders may be patients'.
-                shown = outcome.record.seriesuid if outcome.entry.kind in ("dicom", "volume") else ""
+                shown = outcome.record.seriesuid if outcome.reading else _series_uid(outcome.entry)
                 yield replace(outcome, record=replace(outcome.record, seriesuid=shown, source=""))
+
+
+def _series_uid(entry: Entry) -> str:
+    """For a refusal, which must not repeat the name of a file or a folder: it may be a patient's."""
+    return entry.images[0].traits.series if entry.images else ""

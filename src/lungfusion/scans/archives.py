@@ -18,6 +18,7 @@ MAX_ENTRIES = 20_000
 MAX_RATIO = 200  # CT packs to about a half, and a blanked scan to a tenth
 SMALL_BYTES = 64 << 20  # too little to harm, whatever its ratio
 MAX_NESTING = 3
+DAMAGED_ARCHIVE = "is a damaged, truncated or encrypted archive; pack it again"
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 
 
@@ -45,16 +46,22 @@ class _Allowance:
 
 
 def unpack(path: Path, folder: Path) -> None:
-    """An archive inside it becomes a folder of the same name."""
+    """An archive inside it becomes a folder of the same name, or stays a file if it is damaged."""
     allowance = _Allowance(path, min(MAX_UNPACKED_BYTES, max(SMALL_BYTES, MAX_RATIO * path.stat().st_size)))
+    if not _unpack_if_whole(path, folder, allowance, MAX_NESTING):
+        raise InputError(f"{path}: {DAMAGED_ARCHIVE}")
+
+
+def _unpack_if_whole(path: Path, folder: Path, allowance: _Allowance, depth: int) -> bool:
     try:
-        _unpack(path, folder, allowance, MAX_NESTING)
+        _unpack(path, folder, allowance, depth)
     except InputError:
         raise
     except (*DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno and not isinstance(error, FileExistsError | NotADirectoryError):
             raise
-        raise InputError(f"{path}: is a damaged, truncated or encrypted archive; pack it again") from error
+        return False
+    return True
 
 
 def _unpack(path: Path, folder: Path, allowance: _Allowance, depth: int) -> None:
@@ -76,8 +83,11 @@ def _unpack(path: Path, folder: Path, allowance: _Allowance, depth: int) -> None
     for target in sorted(inner):
         aside = target.rename(target.with_name(f".{target.name}"))
         target.mkdir()
-        _unpack(aside, target, allowance, depth - 1)
-        aside.unlink()
+        if _unpack_if_whole(aside, target, allowance, depth - 1):
+            aside.unlink()
+        else:
+            shutil.rmtree(target)
+            aside.rename(target)
 
 
 def _zip_members(path: Path, allowance: _Allowance) -> Iterator[tuple[str, IO[bytes]]]:

@@ -11,10 +11,10 @@ from lungfusion.errors import InputError
 from lungfusion.files import as_text
 from lungfusion.locations import usable_cores
 from lungfusion.parallel import MAX_WORKERS, progress
-from lungfusion.scans.archives import ARCHIVE_SUFFIXES, archive_name, unpack
+from lungfusion.scans.archives import ARCHIVE_SUFFIXES, DAMAGED_ARCHIVE, archive_name, unpack
 from lungfusion.scans.decoder import DecoderError, in_decoder
 from lungfusion.scans.entry import Entry
-from lungfusion.scans.folders import walk
+from lungfusion.scans.folders import barren_folders, walk
 from lungfusion.scans.image import DAMAGED, Image, Traits
 from lungfusion.scans.naming import named_apart
 from lungfusion.scans.study import sort_images
@@ -23,8 +23,22 @@ from lungfusion.scratch import scratch_folder
 
 ReadHeaders = Callable[[Path, list[str]], list[Image]]
 UNKNOWN_FORMAT = f"is not a known format; give DICOM, or one of {', '.join((*SUFFIXES, *ARCHIVE_SUFFIXES))}"
-UNREAD_SUFFIXES = (".7z", ".rar", ".iso", ".hdr", ".nhdr")  # these may well hold a patient
-PROGRAM_SUFFIXES = (".exe", ".dll", ".jar", ".dylib")
+MISSING = "no such file or folder; check the path, or what it links to"
+# These may well hold a patient.
+UNREAD_SUFFIXES = (
+    ".7z",
+    ".rar",
+    ".iso",
+    ".zipx",
+    ".zip.001",
+    ".7z.001",
+    ".z01",
+    ".zst",
+    ".gpg",
+    ".dcm.gz",
+    ".hdr",
+    ".nhdr",
+)
 VOXEL_SUFFIXES = (".raw", ".zraw")
 MANY_FOLDERS = 20  # worth several decoders
 
@@ -71,6 +85,7 @@ def unpacked(entry: Entry) -> Iterator[list[Entry]]:
             yield [entry.failed("disk", f"cannot be unpacked ({error.strerror}); check the file and the disk")]
             return
         inside = [_shown_under(each, folder, entry) for each in _entries_in(folder, read_headers, lambda path: False)]
+        inside = [each.failed("damaged", DAMAGED_ARCHIVE) if each.kind == "archive" else each for each in inside]
         yield named_apart(inside, entry.source.parent)
 
 
@@ -84,7 +99,7 @@ def _entries_at(path: Path, headers: ReadHeaders, ignore: Callable[[Path], bool]
     if path.is_dir():
         return _entries_in(path, headers, ignore)
     if not path.is_file():
-        return [_other(path).failed("missing", "no such file or folder; check the path")]
+        return [_other(path).failed("missing", MISSING)]
     if entry := _file_entry(path):
         return [entry]
     entries = sort_images(headers(path.parent, [path.name]))
@@ -93,31 +108,24 @@ def _entries_at(path: Path, headers: ReadHeaders, ignore: Callable[[Path], bool]
 
 
 def _entries_in(root: Path, headers: ReadHeaders, ignore: Callable[[Path], bool]) -> list[Entry]:
-    entries: list[Entry] = []
-    programs = set()
-    folders = [(folder, [name for name in names if not ignore(folder / name)]) for folder, names in walk(root)]
-    for folder, names in folders:
-        entries += filter(None, (_file_entry(folder / name) for name in names))
-        if any(name.lower().endswith(PROGRAM_SUFFIXES) or name == "DICOMDIR" for name in names):
-            programs |= {folder, *folder.parents} if "DICOMDIR" not in names else set(folder.iterdir())
-    images = _images_in(folders, headers)
+    listed = {folder: [name for name in names if not ignore(folder / name)] for folder, names in walk(root)}
+    entries, unknown = [], []
+    for folder, names in listed.items():
+        by_name = {name: _file_entry(folder / name) for name in names if not name.endswith(VOXEL_SUFFIXES)}
+        entries += [entry for entry in by_name.values() if entry]
+        unknown.append((folder, [name for name, entry in by_name.items() if not entry]))
+    images = _images_in(unknown, headers)
     entries += sort_images(images)
-    holders = {entry.location for entry in entries} | {Path(folder) for folder in {image.folder for image in images}}
-    fruitful = {folder for holder in holders for folder in (holder, *holder.parents)}
-    for folder, _ in folders:
-        if folder not in fruitful and (folder == root or (folder.parent in fruitful and not ignore(folder))):
-            entries.append(
-                _barren(folder, is_harmless=folder != root and (folder in programs or folder.parent != root))
-            )
+    holders = {entry.location for entry in entries} | set(map(Path, {image.folder for image in images}))
+    for folder, is_harmless in barren_folders(listed, holders):
+        if folder == root or not ignore(folder):
+            entries.append(_barren(folder, is_harmless=is_harmless))
     return sorted(entries, key=lambda entry: (entry.source, entry.seriesuid))
 
 
 def _images_in(folders: list[tuple[Path, list[str]]], headers: ReadHeaders) -> list[Image]:
     def read(listed: tuple[Path, list[str]]) -> list[Image]:
-        folder, names = listed
-        return headers(
-            folder, [name for name in names if not _file_entry(folder / name) and not name.endswith(VOXEL_SUFFIXES)]
-        )
+        return headers(*listed)
 
     if len(folders) < MANY_FOLDERS:
         return [image for listed in folders for image in read(listed)]
@@ -129,15 +137,19 @@ def _images_in(folders: list[tuple[Path, list[str]]], headers: ReadHeaders) -> l
 
 
 def _file_entry(path: Path) -> Entry | None:
+    """None for a file that only its content can tell."""
+    if not path.exists():
+        return _other(path).failed("missing", MISSING)
     if (name := volume_name(path)) is not None:
         return Entry(seriesuid=as_text(name), source=path, location=path, kind="volume")
     if (name := archive_name(path)) is not None:
         return Entry(seriesuid=as_text(name), source=path, location=path, kind="archive")
-    return _other(path).failed("format", UNKNOWN_FORMAT) if path.suffix.lower() in UNREAD_SUFFIXES else None
+    if path.name.lower().endswith(UNREAD_SUFFIXES):
+        return _other(path).failed("format", UNKNOWN_FORMAT)
+    return None
 
 
 def _barren(folder: Path, *, is_harmless: bool) -> Entry:
-    """One directly in the folder that was given is probably a patient, unless it is a CD's viewer."""
     entry = _other(folder)
     reason = "holds no CT series; give a whole chest CT series"
     if not os.access(folder, os.R_OK | os.X_OK):

@@ -11,11 +11,12 @@ from pydicom import Dataset, uid
 from pydicom.multival import MultiValue
 
 from lungfusion.files import hash_values
-from lungfusion.scans.image import DAMAGED, NOT_A_SLICE, Image, Traits
+from lungfusion.scans.image import DAMAGED, NOT_A_SLICE, Image, Traits, shared
 
 PIXEL_DATA = 0x7FE00010
 END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 FIRST_GROUPS = (b"\2\0", b"\x08\0")  # how a file without a preamble starts
+SLICE_NAME = re.compile(r"[^.]*\d[^.]*|[\d.]+")
 PROJECTION = re.compile(r"(?<![A-Z])(MIPS?|MIN.?IP|MAX.?IP|MAXIMUM|MINIMUM|PROJECTION|VRT|RENDER)(?![A-Z])")
 SPECTRAL_MAP = re.compile("MAT_SPECIFIC|MAT_FRACTIONAL|MAT_MODIFIED|EFF_ATOMIC_NUM|ELECTRON_DENSITY|VALUE_BASED")
 REFORMAT = re.compile(r"(?<![A-Z])(REFORMATTED|MPR)(?![A-Z])")
@@ -75,7 +76,7 @@ def _images(path: Path, folder: str) -> list[Image]:
         with path.open("rb") as file:
             start = file.read(132)
         if start[128:] != b"DICM" and start[:2] not in FIRST_GROUPS:
-            is_blank = not start.strip(b"\0") and not path.suffix  # as a copy that failed leaves it
+            is_blank = not start.strip(b"\0") and SLICE_NAME.fullmatch(path.name)  # as a copy that failed leaves it
             return [Image(folder, path.name, traits)] if is_blank or path.suffix.lower() == ".dcm" else []
         header = read_header(path, defer_size=4096)
         if "DirectoryRecordSequence" in header:
@@ -168,7 +169,7 @@ def _image(image: Image, header: Dataset) -> Image:
         reconstruction=f"{text(group('CTReconstructionSequence'), 'ConvolutionKernel')} {kind}",
     )
     return image._replace(
-        traits=traits,
+        traits=shared(traits),
         position=tuple(position.tolist()),
         number=int(number(header, "InstanceNumber")),
         instance=text(header, "SOPInstanceUID"),

@@ -39,9 +39,9 @@ class Image(NamedTuple):
 
     @classmethod
     def from_row(cls, folder: str, row: list[Any]) -> Self:
-        """From JSON, without its first field. Equal traits become one object, as a cohort has millions of images."""
+        """From JSON, without its first field."""
         name, traits, *rest = row
-        return cls(folder, name, _shared(Traits(*_with_tuples(traits))), *_with_tuples(rest))
+        return cls(folder, name, shared(Traits(*_with_tuples(traits))), *_with_tuples(rest))
 
 
 def _with_tuples(values: list[Any]) -> list[Any]:
@@ -49,5 +49,6 @@ def _with_tuples(values: list[Any]) -> list[Any]:
 
 
 @lru_cache(maxsize=256)
-def _shared(traits: Traits) -> Traits:
+def shared(traits: Traits) -> Traits:
+    """Equal traits become one object, as a cohort has millions of images."""
     return traits

@@ -13,6 +13,7 @@ Item = TypeVar("Item")
 SAME_POSITION_MM = 0.01
 MIN_SLICES = 3
 WHOLE_REPEAT = 0.9  # of the positions; fewer repeats, with no tag of their own, are only duplicates
+SEAM_MM = 10.0  # by which the slabs of one pass may overlap
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
@@ -49,7 +50,7 @@ def _side_by_side(groups: list[list[Image]]) -> list[list[Image]]:
     covered = np.empty(0)
     for group in groups:
         heights = np.array([image.position for image in group]) @ normal
-        if not passes or _share_within(heights, covered) > 0.5 or _share_within(covered, heights) > 0.5:
+        if not passes or _overlap(heights, covered):
             passes.append([])
             covered = np.empty(0)
         passes[-1] += group
@@ -57,6 +58,11 @@ def _side_by_side(groups: list[list[Image]]) -> list[list[Image]]:
     everything = [image for group in groups for image in group]
     is_noise = min(map(len, passes)) < MIN_SLICES and len(by_position(everything)) >= WHOLE_REPEAT * len(everything)
     return [everything] if is_noise else passes
+
+
+def _overlap(first: Array, second: Array) -> bool:
+    shared_mm = min(first.max(), second.max()) - max(first.min(), second.min())
+    return shared_mm > SEAM_MM or _share_within(first, second) > 0.5 or _share_within(second, first) > 0.5
 
 
 def _share_within(heights: Array, others: Array) -> float:
@@ -67,7 +73,7 @@ def _layers(images: list[Image]) -> list[list[Image]]:
     """Where slices share places, the first at each place are one pass, the second another, and so on."""
     places = by_position(images)
     if len(images) < (1 + WHOLE_REPEAT) * len(places):
-        return [[image for place in places for image in grouped(place, lambda image: image.number)[0]]]
+        return _without_repeats(places)
     if len(folders := grouped(images, lambda image: image.folder)) > 1 and all(
         len(by_position(folder)) >= WHOLE_REPEAT * len(places) for folder in folders
     ):
@@ -75,6 +81,24 @@ def _layers(images: list[Image]) -> list[list[Image]]:
     ranked = [grouped(place, lambda image: (image.time, image.number, image.frame)) for place in places]
     layers = [[place[rank] for place in ranked if rank < len(place)] for rank in range(max(map(len, ranked)))]
     return [[image for tied in layer for image in tied] for layer in layers if len(layer) >= WHOLE_REPEAT * len(places)]
+
+
+def _without_repeats(places: list[list[Image]]) -> list[list[Image]]:
+    """The lower number wins each place, unless that would mix two sweeps of the table, or drop a later one."""
+    kept = [image for place in places for image in grouped(place, lambda image: image.number)[0]]
+    if sum(len(place) > 1 for place in places) < MIN_SLICES:
+        return [kept]
+    rank = {image: row for row, place in enumerate(places) for image in place}
+    # Along one sweep, numbers rise or fall in step with the places.
+    rising = grouped(rank, lambda image: image.number - rank[image])
+    sweeps = min(rising, grouped(rank, lambda image: image.number + rank[image]), key=len)
+    winners = set(kept)
+    is_mixed = sum(not winners.isdisjoint(sweep) for sweep in sweeps) > 1
+    is_later = any(len({image.time for image in place}) > 1 for place in places)
+    if min(map(len, sweeps)) < MIN_SLICES or not (is_mixed or is_later):
+        return [kept]
+    passes = _side_by_side(sorted(sweeps, key=lambda sweep: min((image.time, image.number) for image in sweep)))
+    return passes if len(passes) > 1 else [kept]
 
 
 def _interleaved(images: list[Image]) -> list[list[Image]]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Container, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,23 +32,15 @@ class Loaded:
 
 def read_scan(path: str | Path, seriesuid: str | None = None) -> Scan:
     """Read one scan. Where `path` holds several, `seriesuid` says which."""
-    found: list[Entry] = []
-    scan = None
-    outer = list_contents([Path(path)])
-    alone = sum(entry.status != "skipped" for entry in outer) == 1
-    for each in outer:
-        with unpacked(each) as entries:
-            wanted = [entry for entry in entries if entry.status == "read" and seriesuid in (None, entry.seriesuid)]
-            found += entries
-            if scan is None and wanted and (seriesuid or len(wanted) == 1) and (alone or each.kind == "archive"):
-                scan = read_entry(wanted[0])
-    scans = [entry for entry in found if entry.status == "read" or (entry.status == "failed" and entry.kind != "other")]
-    named = [entry for entry in scans if seriesuid in (None, entry.seriesuid)]
-    if len(named) > 1:
-        raise InputError(f"{path}: holds {len(named)} CT series; name one by its seriesuid")
-    if not named and scans:
-        raise InputError(f"{path}: holds no series with that seriesuid; check the path")
-    return scan or read_entry((named or found)[0])
+    with ExitStack() as archives:
+        found = [entry for each in list_contents([Path(path)]) for entry in archives.enter_context(unpacked(each))]
+        scans = [entry for entry in found if entry.status != "skipped" and entry.kind != "other"]
+        named = [entry for entry in scans if seriesuid in (None, entry.seriesuid)]
+        if len(named) > 1:
+            raise InputError(f"{path}: holds {len(named)} CT series; name one by its seriesuid")
+        if not named and scans:
+            raise InputError(f"{path}: holds no series with that seriesuid; check the path")
+        return read_entry((named or found)[0])
 
 
 def read_entry(entry: Entry) -> Scan:

@@ -147,6 +147,8 @@ def _read_nifti(path: Path) -> tuple[Array, Array]:
         OverflowError,
         zlib.error,
     ) as error:
+        if isinstance(error, OSError) and error.errno:  # the disk's fault, and not the file's
+            raise
         raise _damaged(path) from error
 
 

@@ -37,7 +37,7 @@ class ScanBatch(Batch):
             search.require_finder()
         gc.collect()  # the batch of a workflow that was initialised again holds the folder until it is freed
         super().__init__([Path(path)], Path(output_dir), search.version, candidates, ["outlines.nii.gz"])
-        self.items = [{"job": job, "number": number, "taken": self.taken} for number, job in enumerate(self.jobs)]
+        self.items = [{"job": job, "number": number} for number, job in enumerate(self.jobs)]
 
     def conclude(self) -> None:
         """As on the command line, an input that could not be used fails the run once the others are done."""
@@ -52,7 +52,7 @@ class LoadScand(Transform):
     """An input's `scans`. They are decoded one by one as they are asked for, since an archive may hold many."""
 
     def __call__(self, data: Item) -> Item:
-        return data | {"scans": data["job"].load(data["taken"])}
+        return data | {"scans": data["job"].load()}
 
 
 class ScansAndJob(PrepareBatch):
