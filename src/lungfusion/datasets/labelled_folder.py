@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from lungfusion.datasets.inventory import note
 from lungfusion.datasets.labelled_scans import points_jobs
+from lungfusion.datasets.labels.names import listed
 from lungfusion.datasets.prepare import build_store
 from lungfusion.datasets.settings import Source
 from lungfusion.datasets.store import Store, close_volumes, open_store
@@ -25,7 +27,10 @@ def open_labelled(path: str | Path, *, skip_unreadable: bool = False, workers: i
     jobs = [(job, source) for job in points_jobs(path, source)]
     with scratch_folder() as scratch:
         build_store(jobs, scratch / "work", scratch / "store", workers=workers, for_training=False)
+        store = open_store(scratch / "store")
+        if store.left_out:  # its store.json will be gone before anyone can look
+            note(f"{path}: left out {listed(store.left_out, separator='; ')}")
         try:
-            yield open_store(scratch / "store")
+            yield store
         finally:
             close_volumes()

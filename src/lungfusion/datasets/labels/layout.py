@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lungfusion.datasets.case import Unused
-from lungfusion.datasets.inventory import Locate, left_out, list_entries, note, unread
+from lungfusion.datasets.inventory import Locate, left_out, list_entries, unread
 from lungfusion.datasets.labels.formats import SLICER_SUFFIXES, Format, LabelFile, summarise
 from lungfusion.datasets.labels.names import NAMING, Names, only
 from lungfusion.errors import InputError
@@ -132,7 +132,6 @@ def read_layout(folder: Path) -> Layout:
     for result in sorted(results):
         reason = f"holds predict's outputs, which are labels only in {CORRECTIONS}/"
         layout.unused.append(left_out(result, folder, reason))
-        note(f"{result}: {reason}")
     return layout
 
 

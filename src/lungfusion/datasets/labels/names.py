@@ -54,8 +54,8 @@ def only(found: set[str], where: str) -> str | None:
     return next(iter(found), None)
 
 
-def listed(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def listed(names: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    return separator.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _aliases(scan: Entry, folder: Path) -> set[str]:
