@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 import raw_data
 import SimpleITK
@@ -275,6 +276,65 @@ def test_a_series_without_a_uid_goes_by_its_folder_or_its_images(anonymised):
     write(images, DATA / "p1")
     points(("p1", LARGE))
     assert list(by_scan(opened()[0]).values()) == ["LS"]
+
+
+def without_preamble(images):
+    (DATA / "ct").mkdir(parents=True)
+    for number, each in enumerate(images):
+        pydicom.dcmwrite(DATA / f"ct/IM{number}", pydicom.Dataset(each), implicit_vr=True, little_endian=True)
+
+
+def with_a_reference_image(images):
+    reference = images_of(chest("coronal"))[3]
+    reference.update({"SOPInstanceUID": "1.9.9", "ImageType": ["DERIVED", "SECONDARY", "REFORMATTED"]})
+    write([*images, reference], DATA / "ct")
+
+
+def with_a_rendering(images):
+    rendering = images_of(chest(), "1.9")[0]
+    del rendering.ImagePositionPatient, rendering.PixelSpacing
+    write([*images, rendering], DATA / "ct")
+
+
+def with_odd_fields(images):
+    for each in images:
+        each.update({"SpacingBetweenSlices": 0, "RescaleSlope": None, "SOPClassUID": "2.25.123"})
+    write(images, DATA / "ct")
+
+
+def step_and_shoot(images):
+    for k, each in enumerate(images):
+        each.AcquisitionNumber = k // 8
+    write(images, DATA / "ct")
+
+
+def twice(images):
+    zipped(write(images, DATA / "ct"))
+    write(images, DATA / "ct copy")
+
+
+@pytest.mark.parametrize(
+    "export", [without_preamble, with_a_reference_image, with_a_rendering, with_odd_fields, step_and_shoot, twice]
+)
+def test_odd_exports_give_the_same_scan_and_nodule(export):
+    export(images_of(chest()))
+    points((SERIES, LARGE))
+    (DATA / "a.xml").write_text(reading(SERIES, nodule(square(20, 20, 5, -100))))
+    own, store = opened()[0], marks()
+    assert by_scan(own) == by_scan(store) == {SERIES: "L"} and own.volumes.hash[0] == store.volumes.hash[0]
+    np.testing.assert_array_equal(store.scan(0).hu, chest().hu)
+
+
+def test_a_rerun_sees_a_changed_label_and_a_broken_scan_leaves_the_last_store_whole():
+    dicom_chest()
+    points((SERIES, THIRD), name="candidates.csv")
+    for lesion, letter in ((LARGE, "L"), (SMALL, "S")):
+        mask("masks/ct.nrrd", lesion)
+        assert by_scan(prepared(kind="points", candidates="candidates.csv")) == {SERIES: letter}
+    (DATA / "ct/004.dcm").write_bytes((DATA / "ct/004.dcm").read_bytes()[:-99])
+    with pytest.raises(InputError, match=r"004\.dcm: is a truncated"):
+        prepared(kind="points", candidates="candidates.csv")
+    assert by_scan(open_store("store")) == {SERIES: "S"}
 
 
 def test_lidcs_outlines_on_unevenly_spaced_images_are_whole_and_keep_their_volume():

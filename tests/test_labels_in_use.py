@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
 import SimpleITK
+from dicom_files import write
 from label_files import DATA, itk_image, outlines, places, save_dcmqi, save_itk, save_plastimatch
 from processes import new_project, run
 
@@ -67,8 +69,11 @@ def test_masks_give_outline_errors_and_corrected_findings_come_back(cli):
 
 
 def test_lidcs_outlines_come_back_from_dcmqi_and_plastimatch_on_a_real_series(real_data):
-    series = shutil.copytree(real_data / "lidc/LIDC-IDRI-0003", DATA / "ct", copy_function=shutil.copyfile)
-    series.chmod(0o755)
+    images = [pydicom.dcmread(path) for path in (real_data / "lidc/LIDC-IDRI-0003").glob("*.dcm")]
+    for image in images:  # plastimatch reads no JPEG-LS
+        image.decompress(generate_instance_uid=False)
+    series = write(images, DATA / "ct")
+    shutil.copy(next((real_data / "lidc/LIDC-IDRI-0003").glob("*.xml")), DATA)
     prepare(DATA, [Source(kind="lidc", candidates="marks", min_readers=2)], Path("store"), workers=1)
     store = open_store("store")
     scan, lesions = store.scan(0), [store.lesion(row) for row in store.lesions.index]

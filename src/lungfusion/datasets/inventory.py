@@ -43,6 +43,7 @@ def list_entries(
     archives = [entry for entry in outer if entry.kind == "archive"]
     entries = look_inside([entry for entry in outer if entry.kind != "archive"], visible_files(folder), Path)
     taken = {entry.seriesuid for entry in entries if is_scan(entry)}
+    seen = {_identity(entry) for entry in entries if entry.status == "read"} if archives else set()
     for archive in progress(archives, "listing archives", len(archives)):
         with unpacked(archive) as inside:
             if inside[0].kind == "archive" and inside[0].source == archive.source:  # it could not be unpacked
@@ -55,9 +56,20 @@ def list_entries(
                 files = [known(file) for file in visible_files(root)]
                 inside = look_inside([_relocated(entry, known) for entry in inside], files, locate)
         for entry in inside:
+            if entry.status == "read" and (series := _identity(entry)):
+                entry = (
+                    entry.skipped("copy", "is a copy of a series that is read elsewhere") if series in seen else entry
+                )
+                seen.add(series)
             entries.append(entry := with_free_name(entry, taken))
             taken |= {entry.seriesuid} if is_scan(entry) else set()
     return entries
+
+
+def _identity(entry: Entry) -> int | None:
+    """The same for a series and for the archive that it was unpacked from, which must not be two patients."""
+    images = frozenset((image.instance, image.position, image.traits) for image in entry.images if image.instance)
+    return hash(images) if images else None
 
 
 def unread(entry: Entry, folder: Path) -> Unused:
