@@ -92,6 +92,20 @@ def test_a_scan_that_nothing_names_stops_the_run_until_it_is_listed():
     assert by_scan(store) == {"a": "L", "b": "", "c": ""} and store.left_out == ("d.mha: d is not to be used",)
 
 
+@pytest.mark.parametrize("name", ["masks/a.npy", "Scene.mrb", "corrections/findings.xlsx", "masks/a/F.json"])
+def test_labels_in_an_unknown_format_do_not_become_negatives(name):
+    volume("a.mha")
+    table("patients.csv", "seriesuid,patient_id", "ap")
+    (DATA / name).parent.mkdir(parents=True, exist_ok=True)
+    (DATA / name).write_text("lesions")
+    with pytest.raises(InputError, match=f"{name}: is in no format"):
+        opened()
+    (DATA / name).unlink()
+    table("patients.csv", "scan;patient", ["a;p"])
+    with pytest.raises(InputError, match="names none of the scans"):
+        opened()
+
+
 def test_outlines_of_organs_do_not_label_a_scan_and_other_names_need_a_role():
     scan, images = dicom_chest()
     save_highdicom({"Lung": scan.hu < -500}, images, DATA / "organs.dcm")

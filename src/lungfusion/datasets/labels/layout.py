@@ -12,6 +12,7 @@ from lungfusion.datasets.labels.formats import SLICER_SUFFIXES, Format, LabelFil
 from lungfusion.datasets.labels.names import NAMING, Names, only
 from lungfusion.errors import InputError
 from lungfusion.files import as_text
+from lungfusion.scans.archives import archive_name
 from lungfusion.scans.contents import read_headers
 from lungfusion.scans.entry import Entry
 from lungfusion.scans.image import Image
@@ -22,6 +23,8 @@ CORRECTIONS = "corrections"
 LABEL_FOLDERS = ("masks", "labels", "labelstr", "labelsts", CORRECTIONS)
 LABEL_WORD = re.compile(r"(^|[-_. ])(masks?|seg|segmentation|labels?|outlines)$", re.IGNORECASE)
 REPORTS = ("outlines.nii.gz", "outlines.dcm", "findings.dcm")
+HARMLESS = re.compile(r"(findings|scores|scans)\.csv|[^.]*|.*\.(z?raw|txt|md|html|pdf|dcm|mrml|ctbl|db|ini|\d+)")
+UNKNOWN_FORMAT = "is in no format that labels are read from; save its labels as NIfTI, NRRD or DICOM, or move it away"
 DICOM_FORMATS: dict[Format, str] = {
     "SEG": "SEG|.*Segmentation Storage",
     "RTSTRUCT": "RTSTRUCT|RT Structure Set Storage",
@@ -69,6 +72,12 @@ class Layout:
                 return scan
         return None if is_among_all else only(beside, where)
 
+    def may_hold_labels(self, path: Path, location: Path) -> bool:
+        """Of a file that is in no label format. To pass over it might turn its lesions into negatives."""
+        is_screenshot = location.suffix == ".png" and location.with_suffix(".mrml").is_file()
+        is_harmless = is_screenshot or archive_name(path) or HARMLESS.fullmatch(path.name.lower())
+        return path.suffix.lower() == ".mrb" or (self.is_among_labels(path) and not is_harmless)
+
     def _parts(self, path: Path) -> list[str]:
         return [part.lower() for part in path.relative_to(self.folder).parts]
 
@@ -109,6 +118,9 @@ def read_layout(folder: Path) -> Layout:
                 layout.files.append(LabelFile(path, format, summarise(locate(path), format)))
             except InputError as error:
                 layout.damaged[path] = str(error).replace(str(locate(path)), str(path))
+        for path, format in formats.items():
+            if not format and layout.may_hold_labels(path, locate(path)):
+                layout.damaged[path] = f"{path}: {UNKNOWN_FORMAT}"
         return [entry for entry in entries if entry.source not in labels]
 
     entries = list_entries(

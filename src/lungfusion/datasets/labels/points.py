@@ -1,4 +1,4 @@
-"""A labelled folder's tables."""
+"""Tables of points."""
 
 from pathlib import Path
 
@@ -9,11 +9,12 @@ from lungfusion.datasets.case import FINDING, no_findings
 from lungfusion.datasets.labels.roles import named_type
 from lungfusion.errors import InputError
 from lungfusion.scans.lesion import LESION_TYPES, LesionType
-from lungfusion.tables import POINT, XYZ, read_table
+from lungfusion.tables import POINT, read_table
 
 CLASS_SYNONYMS = ("label", "target", "nodule", "is_nodule")
 MARK = {**dict.fromkeys(FINDING, float), "class": int, "type": int}
 """`diameter_mm` is NaN where it is not known, and `type` is a place in `LESION_TYPES` or -1."""
+DEFAULTS = {"class": 1, "diameter_mm": np.nan, "type": ""}
 
 
 def type_number(kind: LesionType | None) -> int:
@@ -35,25 +36,12 @@ def read_marks(path: Path) -> pd.DataFrame:
         raise InputError(f"{path}: does not say which rows are nodules; add a column `class` of 1 or 0")
     if "finding" in table:
         table["finding"] = pd.to_numeric(table.finding.str.replace(",", "."), errors="coerce")
-    given = table.reindex(columns=[*XYZ, "diameter_mm"]).diameter_mm
-    types = (
-        table["type"].map({each: type_number(named_type(each)) for each in set(table["type"])})
-        if "type" in table
-        else -1
-    )
-    return table.assign(
-        **{"class": table.get("class", 1)}, diameter_mm=given.where(given > 0, np.nan), type=types
-    ).astype(MARK)
+    table = table.assign(**{column: table.get(column, value) for column, value in DEFAULTS.items()})
+    types = table.type.map({words: type_number(named_type(words)) for words in set(table.type)})
+    return table.assign(diameter_mm=table.diameter_mm.where(table.diameter_mm > 0), type=types).astype(MARK)
 
 
 def read_excluded(path: Path) -> pd.DataFrame:
     if not path.is_file():
         return no_findings().assign(seriesuid="")
     return read_table(path, ["seriesuid", *FINDING], allow_empty=True)
-
-
-def read_scan_list(path: Path) -> pd.DataFrame:
-    """`patients.csv` or `unused.csv`."""
-    if not path.is_file():
-        return pd.DataFrame(columns=["seriesuid"])
-    return read_table(path, ["seriesuid"], optional=["patient_id"], allow_empty=True)

@@ -110,10 +110,16 @@ def _enclosed(polygons: Sequence[Array]) -> tuple[Array, Array]:
     """
     corners = np.concatenate(polygons)
     low = np.floor(corners.min(axis=0)).astype(int)
-    inside = np.zeros(np.ceil(corners.max(axis=0)).astype(int)[::-1] - low[::-1] + 1, bool)
-    centres = (np.argwhere(~inside)[:, ::-1] + low + AROUND[:, None]).reshape(-1, 2)
-    odd = np.logical_xor.reduce([Polygon(polygon).contains_points(centres) for polygon in polygons])
-    inside |= odd.reshape(-1, *inside.shape).any(axis=0)
+    odd = np.zeros((len(AROUND), *(np.ceil(corners.max(axis=0)).astype(int) - low + 1)[::-1]), bool)
+    for polygon in (polygon - low for polygon in polygons):
+        (left, top), (right, bottom) = (
+            np.floor(polygon.min(axis=0)).astype(int),
+            np.ceil(polygon.max(axis=0)).astype(int),
+        )
+        box = odd[:, top : bottom + 1, left : right + 1]
+        centres = np.indices(box.shape[1:]).reshape(2, -1).T[:, ::-1] + (left, top) + AROUND[:, None]
+        box ^= Polygon(polygon).contains_points(centres.reshape(-1, 2)).reshape(box.shape)
+    inside = odd.any(axis=0)
     on_centres = corners[np.abs(corners - np.rint(corners)).max(axis=1) < EDGE_PIXELS]
     for column, row in np.rint(on_centres if inside.any() or len(on_centres) else corners[:1]).astype(int) - low:
         inside[row, column] = True
