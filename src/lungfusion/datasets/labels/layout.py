@@ -118,8 +118,8 @@ def read_layout(folder: Path) -> Layout:
                 layout.files.append(LabelFile(path, format, summarise(locate(path), format)))
             except InputError as error:
                 layout.damaged[path] = str(error).replace(str(locate(path)), str(path))
-        for path, format in formats.items():
-            if not format and layout.may_hold_labels(path, locate(path)):
+        for path in formats:
+            if path not in labels and layout.may_hold_labels(path, locate(path)):
                 layout.damaged[path] = f"{path}: {UNKNOWN_FORMAT}"
         return [entry for entry in entries if entry.source not in labels]
 

@@ -119,7 +119,7 @@ def _enclosed(polygons: Sequence[Array]) -> tuple[Array, Array]:
         box = odd[:, top : bottom + 1, left : right + 1]
         centres = np.indices(box.shape[1:]).reshape(2, -1).T[:, ::-1] + (left, top) + AROUND[:, None]
         box ^= Polygon(polygon).contains_points(centres.reshape(-1, 2)).reshape(box.shape)
-    inside = odd.any(axis=0)
+    inside = np.asarray(odd.any(axis=0))
     on_centres = corners[np.abs(corners - np.rint(corners)).max(axis=1) < EDGE_PIXELS]
     for column, row in np.rint(on_centres if inside.any() or len(on_centres) else corners[:1]).astype(int) - low:
         inside[row, column] = True
