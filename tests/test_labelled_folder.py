@@ -90,6 +90,8 @@ def test_a_scan_that_nothing_names_stops_the_run_until_it_is_listed():
     table("unused.csv", "seriesuid", "d")
     store, _ = opened()
     assert by_scan(store) == {"a": "L", "b": "", "c": ""} and store.left_out == ("d.mha: d is not to be used",)
+    table("patients.csv", "SeriesUID,Patient ID", "ap", "cp")
+    assert opened()[0].volumes.patient_id.tolist() == ["p", "b", "p"]
 
 
 @pytest.mark.parametrize("name", ["masks/a.npy", "Scene.mrb", "corrections/findings.xlsx", "masks/a/F.json"])

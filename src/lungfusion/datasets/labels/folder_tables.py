@@ -8,11 +8,10 @@ import pandas as pd
 
 from lungfusion.datasets.case import Unused, by_series
 from lungfusion.datasets.labels.names import NAMING, Names
-from lungfusion.datasets.labels.points import read_excluded, read_marks
+from lungfusion.datasets.labels.points import read_excluded, read_marks, read_with_patients
 from lungfusion.datasets.supplied import of_known_scans
 from lungfusion.errors import InputError
 from lungfusion.files import as_text
-from lungfusion.tables import read_table
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def read_unused(folder: Path, names: Names) -> set[str]:
 def _read_list(path: Path) -> pd.DataFrame:
     if not path.is_file():
         return pd.DataFrame(columns=["seriesuid"])
-    return read_table(path, ["seriesuid"], optional=["patient_id"], allow_empty=True)
+    return read_with_patients(path, ["seriesuid"])
 
 
 def _by_own_names(table: pd.DataFrame, path: Path, names: Names) -> pd.DataFrame:
