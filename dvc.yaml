@@ -27,7 +27,7 @@ stages:
           cache: false  # so that DVC's run cache, which would not restore the links, passes over this stage
 
   hash_weights:
-    desc: Hash each model's initial_weights, to which configure has linked, so that new contents retrain.
+    desc: Copy and hash each model's initial_weights, to which configure has linked, so that new contents retrain.
     cmd: ${run} hash-weights
     deps:
       - configs/initial_weights
@@ -49,7 +49,8 @@ stages:
       - outputs/store
       - outputs/settings/split.json
     outs:
-      - outputs/split.json
+      - outputs/split.json:
+          persist: true  # so that patients who are in it keep their places
 
   train:
     foreach: ${outliners}
@@ -72,6 +73,7 @@ stages:
         - outputs/split.json
         - outputs/${key}/training
         - ${item}
+        - outputs/initial_weights/${key}.json
         - outputs/settings/${key}/calibrate.json
       outs:
         - outputs/${key}/detector
@@ -83,6 +85,7 @@ stages:
       deps:
         - outputs/store
         - outputs/split.json
+        - outputs/${key}/training
         - outputs/${key}/detector
         - outputs/settings/${key}/evaluate.json
       outs:
@@ -99,6 +102,7 @@ stages:
         - outputs/${key}/training
         - outputs/${key}/detector
         - outputs/${key}/metrics.json
+        - outputs/initial_weights/${key}.json
         - outputs/settings/${key}/package.json
         - bundles/${key}/configs
         - bundles/${key}/docs/data_license.txt

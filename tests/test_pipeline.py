@@ -19,7 +19,7 @@ from lungfusion.detection.manifest import read_manifest
 from lungfusion.evaluation.froc import match
 from lungfusion.locations import BUNDLES, MODELS
 from lungfusion.scans.volume_files import write_volume_file
-from lungfusion.tracking.lineage import fingerprints
+from lungfusion.tracking.patients import record_patients
 
 
 @pytest.fixture(scope="module")
@@ -105,14 +105,15 @@ def test_a_scoring_setting_never_retrains(project):
 def test_new_contents_of_the_initial_weights_retrain(project):
     shutil.copyfile("outputs/msh_cnn/training/0/model.pt", "start.pt")
     set_params(project, msh_cnn={"initial_weights": "start.pt"})
-    assert stale_stages() == {"train@msh_cnn", "package@msh_cnn"}
+    stale = each(["msh_cnn"], "train", "calibrate", "package")
+    assert stale_stages() == stale
     run("dvc", "commit", "--force")
     assert stages_run("dvc", "repro") == []
     shutil.copyfile("bundles/msh_cnn/models/model.pt", "start.pt")
-    assert stale_stages() == {"train@msh_cnn"}
+    assert stale_stages() == stale
     Path("start.pt").unlink()
     set_params(project, msh_cnn={"initial_weights": None})
-    assert stale_stages() == {"train@msh_cnn", "package@msh_cnn"}
+    assert stale_stages() == stale
 
 
 @pytest.mark.slow
@@ -212,9 +213,62 @@ def test_a_registered_model_survives_moving_the_project(project, phantom, cli, m
 
 def test_figures_on_patients_that_the_weights_saw_are_refused(project, cli):
     path = Path("outputs/msh_cnn/detector/0/models/lineage.json")
-    seen = sorted(fingerprints(open_store("outputs/store")))
+    seen = record_patients(open_store("outputs/store"))
     path.write_text(json.dumps(json.loads(path.read_text()) | {"seen": seen}))
     assert "saw test patients" in cli("stage", "evaluate", "msh_cnn").error()
+
+    # Through a parent, they are named before any training.
+    shutil.copytree("outputs/msh_cnn/training/0", "parent")
+    shutil.copyfile(path, "parent/lineage.json")
+    set_params(project, msh_cnn={"initial_weights": "parent/model.pt"})
+    assert cli("stage", "configure").status == cli("stage", "hash-weights").status == 0
+    tested = json.loads(Path("outputs/split.json").read_text())["folds"]["0"]["test"]
+    assert ", ".join(tested) in cli("stage", "train", "msh_cnn").error()
+
+
+def fine_tune(cli, project, parent, min_patients, **settings):
+    set_params(
+        project, msh_cnn=TINY | settings | {"initial_weights": parent}, evaluation={"min_patients": min_patients}
+    )
+    for stage in ("configure", "hash-weights", "train", "calibrate", "evaluate", "package"):
+        outcome = cli("stage", stage, *([] if stage in ("configure", "hash-weights") else ["msh_cnn"]))
+        assert outcome.status == 0, outcome.err
+    card = Path("outputs/msh_cnn/package/docs/README.md").read_text()
+    return json.loads(Path("outputs/msh_cnn/metrics.json").read_text())["fine_tuning"], card
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("parent", "min_patients", "verdict"), [("parent", 5, "too_few"), ("parent", 1, "worse"), ("model.pt", 1, "worse")]
+)
+def test_a_wrecked_fine_tuning_leaves_its_parent_in_the_package(project, cli, parent, min_patients, verdict):
+    shutil.copytree("outputs/msh_cnn/package", "parent")
+    shutil.copyfile("parent/models/model.pt", "model.pt")
+    tuning, card = fine_tune(cli, project, parent, min_patients, learning_rate=0.05)
+    assert (tuning["verdict"], tuning["test"]["cpm_gain"]) == (verdict, 0) and "the parent is kept unchanged" in card
+    assert Path("outputs/msh_cnn/package/models/model.pt").read_bytes() == Path("model.pt").read_bytes()
+    same_version = (
+        lungfusion.load_model("outputs/msh_cnn/package").manifest.version == read_manifest(Path("parent")).version
+    )
+    assert same_version == (parent == "parent")
+
+
+@pytest.mark.slow
+def test_added_patients_move_nobody_even_if_the_outputs_were_deleted(project, cli):
+    assert cli("register", "outputs/msh_cnn/package").status == 0
+    assert cli("promote", "msh_cnn", "--policy", "demo").status == 0
+    before = json.loads(Path("outputs/split.json").read_text())["folds"]["0"]
+    for patients in (11, 13):
+        Path("configs/phantoms.yaml").write_text(f"patients: {patients}\nseed: 1\n")
+        run("dvc", "repro", "split")
+        after = json.loads(Path("outputs/split.json").read_text())["folds"]["0"]
+        assert all(set(before[part]) <= set(after[part]) for part in before)
+        before = after
+        if patients == 11:
+            Path("outputs/split.json").unlink()
+    assert cli("register", "outputs/mfmpf/package", "--name", "msh_cnn").status == 0
+    outcome = cli("promote", "msh_cnn", "--policy", "demo")
+    assert "after it was frozen are left out (1)" in outcome.err and "champion" in outcome.out
 
 
 def test_an_export_of_private_weights_holds_no_patient_hash(project, cli):
@@ -256,6 +310,21 @@ def test_a_queued_experiment_runs_its_own_code_and_logs_to_the_project(project):
     run("dvc", "exp", "run", "--temp", "-S", "msh_cnn.learning_rate=1e-5", "evaluate@msh_cnn")
     assert logged_runs(project)[1][-1].data.params["learning_rate"] == "1e-05"
     assert "1e-05" in run("dvc", "exp", "show", "--csv")
+
+
+@pytest.mark.slow
+def test_the_gate_takes_an_experiment_once_it_is_committed(project, cli):
+    run("dvc", "exp", "run", "-S", "msh_cnn.learning_rate=0.002", "package@msh_cnn")
+    assert cli("register", "outputs/msh_cnn/package").status == 0
+    assert "uncommitted" in cli("promote", "msh_cnn").err
+    edit("params.yaml", "0.002", "0.004")
+    run("git", "commit", "-am", "Other settings than the experiment's")
+    assert "uncommitted" in cli("promote", "msh_cnn").err
+    edit("params.yaml", "0.004", "0.002")
+    run("git", "commit", "-am", "The winner")
+    refusals = cli("promote", "msh_cnn").err
+    assert "phantoms" in refusals and "uncommitted" not in refusals
+    assert run("git", "rev-parse", "HEAD")[:8] in (shown := cli("models").out) and "dirty" not in shown
 
 
 @pytest.mark.slow

@@ -128,12 +128,12 @@ def test_every_interface_agrees_on_a_real_scan(real_data, cli):
 
         # The evaluate stage and the gate both go through score_patients.
         staged = score_patients(lungfusion.load_model(name), store).marks.sort_values("logit", ascending=False)
-        gate, of_findings = Contender.load(uri).measure(store)
+        gate = Contender.load(uri).measure(store)
         np.testing.assert_allclose(staged[XYZ][: len(python)], python[XYZ], atol=1e-3)
         on_nodule = hits(python[XYZ].to_numpy(), store.nodules)
-        np.testing.assert_allclose(gate.nodules.score, python.probability[on_nodule.argmax(axis=0)], atol=1e-5)
+        np.testing.assert_allclose(gate.lesions.probability, python.probability[on_nodule.argmax(axis=0)], atol=1e-5)
         ignored = on_nodule.any(axis=1) | hits(python[XYZ].to_numpy(), store.excluded).any(axis=1)
-        assert of_findings["fp_per_scan"] == (~ignored).sum()
+        assert len(gate.false) == (~ignored).sum()
 
         model = lungfusion.load_model(name)
         image = (read_views(scan, python[XYZ].to_numpy(), model.views).numpy().clip(-1000, 400) + 1000) / 1400

@@ -91,4 +91,5 @@ def test_a_project_with_its_store_split_and_registry(release, phantom, cli, monk
     run("lungfusion", "upgrade")
     set_params(Path(), msh_cnn=TINY | {"initial_weights": str(release / "bundles/msh_cnn/models/model.pt")})
     run("dvc", "repro", "package@msh_cnn")
-    assert "now models:/msh_cnn/3" in run("lungfusion", "register", "outputs/msh_cnn/package")
+    # One validation patient is too few to replace the parent.
+    assert lungfusion.load_model(release / "bundles/msh_cnn").manifest.version in run("lungfusion", "register")

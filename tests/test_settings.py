@@ -37,6 +37,7 @@ def configure(cli):
         ("msh_cnn: {network_def: {glance: false}}", "is now msh_cnn.network_def.prefilter"),
         ("msh_cnn: {scoring: {prefiltre: false}}", "did you mean 'prefilter'"),
         ("msh_cnn: {initial_weights: gone.pt}", "gone.pt is not a file"),
+        ("msh_cnn: {initial_weights: 'models:/msh_cnn/latest'}", "a commit must fix its parent"),
         ("msh_cnn: {epochs: 1}\nmsh_cnn: {epochs: 2}", "duplicate key"),
     ],
 )

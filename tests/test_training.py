@@ -132,6 +132,28 @@ def test_fusion_levels_use_other_patients_and_leave_the_slice_networks_alone(dat
     assert changed == {"perspective_level", "volume_level", "feature_level"}
 
 
+@pytest.mark.parametrize("model", MODELS)
+def test_fine_tuning_keeps_the_parents_statistics_and_fusion_levels(data, model):
+    parent = REPOSITORY / "bundles" / model / "models/model.pt"
+    split = json.loads(Path(data["split_file"]).read_text())
+    split["folds"]["0"] |= {"validation": [], "fusion": []}
+    write_json(Path("split.json"), split)
+    session(data, model, initial_weights=str(parent), epochs=1, split_file="split.json").run()
+    before, after = torch.load(parent), torch.load("result/model.pt")
+    kept = {name for name in before if before[name].equal(after[name])}
+    learnt = {name for name in before if name.endswith("weight")}
+    fused = {name for name in before if name.split(".")[0] in ("perspective_level", "volume_level", "feature_level")}
+    assert {name for name in before if "running_" in name} | fused <= kept and not (learnt - fused) & kept
+
+
+def test_the_parent_stands_if_no_epoch_matches_it(data):
+    parent = REPOSITORY / "bundles/msh_cnn/models/model.pt"
+    session(data, initial_weights=str(parent), epochs=1, learning_rate=0.05).run()
+    after = torch.load("result/model.pt")
+    assert all(value.equal(after[name]) for name, value in torch.load(parent).items())
+    assert json.loads(Path("result/lineage.json").read_text())["epoch"] == 0
+
+
 def test_hard_negatives_are_drawn_more_often(data):
     batches = session(data, augment=False).trainer.data_loader.dataset
     negatives = torch.from_numpy(np.flatnonzero(batches.labels == 0))
@@ -236,6 +258,7 @@ def raw(tmp_path_factory):
 def test_every_recipe_trains(recipe, raw, cli):
     assert cli("init", ".").status == 0
     folders = {"lidc": "lidc", "mfmpf": "lidc", "own": "own", "shipped": "", "shipped_lesion_seg": "", "msh_cnn_lt": ""}
+    folders["finetune"] = "own"
     data = "configs/phantoms.yaml" if recipe == "demo" else str(raw / folders.get(recipe, "luna16"))
     set_params(Path(), recipe=recipe, data=data)
     for stage in (["configure"], ["prepare", data, "--workers", 1], ["split"]):

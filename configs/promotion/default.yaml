@@ -13,3 +13,10 @@ max_fp_per_scan: 2.0  # likewise
 max_cpm_drop: 0.0
 max_plausible_cpm_drop: 0.03
 confidence: 0.95
+
+# Against the champion, each at its own threshold: on masses, and in each group by maker, kernel, thickness, size or type.
+max_masses_lost: 0  # of those that the champion finds
+max_group_sensitivity_drop: 0.1
+min_group_lesions_lost: 2  # a drop of fewer lesions than this is put down to chance
+max_group_fp_rise: 2.0  # false findings a scan
+min_group_scans: 3  # for that rise to count

@@ -1,4 +1,4 @@
-description: A team's own scans beside labels.csv, with the shipped widths.
+description: A team's own scans beside their labels, with the shipped widths.
 sources:
   - {kind: points, extra_per_scan: 400}
 # With masks of ten patients or more. The shipped weights know real tumours, which a team's few masks could not teach.

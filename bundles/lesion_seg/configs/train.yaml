@@ -8,6 +8,7 @@ split_file: outputs/split.json
 fold: "0"
 output_dir: outputs/manual/lesion_seg
 initial_weights: null  # a model.pt to fine-tune
+keep_batch_norm: true  # with initial_weights, keep their statistics
 seed: 0
 
 epochs: 12
@@ -150,6 +151,7 @@ session:
   fold: "@fold"
   output_dir: "@output_dir"
   initial_weights: "@initial_weights"
+  keep_batch_norm: "@keep_batch_norm"
 
 initialize:
   - "$torch.manual_seed(@seed)"

@@ -8,6 +8,8 @@ split_file: outputs/split.json
 fold: "0"
 output_dir: outputs/manual/mfmpf
 initial_weights: null  # a model.pt to fine-tune
+keep_batch_norm: true  # with initial_weights, keep their statistics
+refit_fusion: false  # with initial_weights; fitting the fusion levels again on a few patients harms them
 seed: 0
 
 epochs: 28
@@ -53,6 +55,7 @@ network:
   path: "@initial_weights"
   device: "@device"
 trained_module: "$@network.slice_level"
+fits_fusion: "$@refit_fusion or not @initial_weights"
 store: {_target_: lungfusion.datasets.open_store, folder: "@dataset_dir"}
 
 train:  # the slice networks
@@ -61,7 +64,7 @@ train:  # the slice networks
     store: "@store"
     split_file: "@split_file"
     fold: "@fold"
-    part: slices
+    part: "$'slices' if @fits_fusion else 'train'"
   loading:  # on the host
     _target_: Compose
     transforms:
@@ -137,6 +140,7 @@ fusion:  # the perspective, volume and feature levels, on other patients
       - {_target_: lungfusion.transforms.Windowd, views: "@views"}
   dataset:
     _target_: lungfusion.training.DrawnBatches
+    _disabled_: "$not @fits_fusion"
     store: "@fusion::patients"
     views: "@views"
     transform: "@fusion::loading"
@@ -147,6 +151,7 @@ fusion:  # the perspective, volume and feature levels, on other patients
     seed: "@seed"
   levels:
     _target_: lungfusion.training.FitFusionLevels
+    _disabled_: "$not @fits_fusion"
     batches: "@fusion::dataset"
     prepare_batch: {_target_: lungfusion.training.OnDevice, preprocessing: "@fusion::preprocessing"}
     inferer: "@train::inferer"
@@ -180,6 +185,7 @@ session:
   fold: "@fold"
   output_dir: "@output_dir"
   initial_weights: "@initial_weights"
+  keep_batch_norm: "@keep_batch_norm"
   fit_fusion: "@fusion::levels"
 
 initialize:

@@ -12,7 +12,7 @@ def fail(messages: Iterable[str], label: str = "error", *, status: int = 1) -> N
 
 def print_notes(messages: Iterable[str], label: str = "note") -> None:
     for message in messages:
-        print(f"{label}: {_printable(message)}", file=sys.stderr)
+        print(f"{label}: {printable(message)}", file=sys.stderr)
 
 
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
@@ -31,8 +31,8 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
 def _cell(value: Any) -> str:
     if value is None or value != value:
         return ""
-    return f"{value:.3f}" if isinstance(value, float) else _printable(str(value))
+    return f"{value:.3f}" if isinstance(value, float) else printable(str(value))
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else "?" for letter in text)

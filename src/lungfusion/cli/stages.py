@@ -21,7 +21,7 @@ def configure(params: Annotated[Path, typer.Argument()] = Path("params.yaml")) -
 
 @app.command()
 def hash_weights() -> None:
-    """Hash each model's initial weights."""
+    """Copy and hash each model's initial weights."""
     from lungfusion.pipeline.hash_weights import hash_weights
 
     hash_weights()

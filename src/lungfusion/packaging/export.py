@@ -1,6 +1,5 @@
 """Write a package as a MONAI model-zoo bundle that runs without lungfusion installed."""
 
-import re
 import shutil
 import warnings
 from dataclasses import replace
@@ -11,15 +10,16 @@ from monai.data import save_net_with_metadata
 
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.loading import open_package
-from lungfusion.detection.manifest import PACKAGE_FORMAT, Manifest, read_manifest
+from lungfusion.detection.manifest import Manifest, read_manifest
 from lungfusion.detection.saved_outliner import load_outliner, outliner_package
 from lungfusion.files import atomic, read_json, read_yaml, require_empty, write_json
 from lungfusion.locations import OUTLINER, copy_code
 from lungfusion.networks.weights import build_network, with_weights
 from lungfusion.packaging.configs import apply_overrides
-from lungfusion.packaging.format_2 import upgrade_package
+from lungfusion.packaging.copying import copy_package, with_version
 from lungfusion.packaging.saving import carry_outliner
 from lungfusion.tracking.lineage import UNKNOWN_PATIENTS
+from lungfusion.tracking.patients import ROLE_KEYS
 
 MAX_FILE_BYTES = 25 << 20
 
@@ -33,16 +33,14 @@ def export(model: str, output: Path) -> tuple[Path, list[Path]]:
     with open_package(model) as package, atomic(output) as bundle:
         # The code that goes into the export must answer as the package's did.
         (load_outliner if read_manifest(package).name == OUTLINER else Detector.load)(package, name=model)
-        left_out = shutil.ignore_patterns("lungfusion", "model.ts")  # of an earlier export
-        shutil.copytree(package, bundle, ignore=left_out, copy_function=shutil.copyfile)
-        if (source := read_manifest(bundle)).format_version < PACKAGE_FORMAT:
-            upgrade_package(bundle)
+        source = read_manifest(package)
+        copy_package(package, bundle)
         manifest = _withhold_patients(bundle)
         if manifest.name != OUTLINER:
             manifest = _with_outliner(bundle, manifest)
         card = bundle / "docs" / "README.md"
-        versions = f"Version `{manifest.version}`, exported from `{source.version}`."
-        card.write_text(re.sub(r"Version `.*`\.", versions, card.read_text("utf-8"), count=1), "utf-8")
+        text = with_version(card.read_text("utf-8"), manifest.version, f"exported from `{source.version}`")
+        card.write_text(text, "utf-8")
         copy_code(bundle)
         _write_json_configs(bundle, manifest)
         network = with_weights(build_network(manifest.network), bundle / "models" / "model.pt")
@@ -60,7 +58,8 @@ def _withhold_patients(package: Path) -> Manifest:
     """Unless they are public, since a short ID can be guessed from its hash, or from a part's digest and the data's."""
     manifest, path = read_manifest(package), package / "models" / "lineage.json"
     if not manifest.public_patients:
-        write_json(path, read_json(path) | {"seen": [], "data_hash": "withheld", UNKNOWN_PATIENTS: True})
+        withheld: dict[str, list[str]] = {key: [] for key in ROLE_KEYS.values()}
+        write_json(path, read_json(path) | withheld | {"data_hash": "withheld", UNKNOWN_PATIENTS: True})
         (manifest := manifest.with_files(package)).write(package)
     return manifest
 

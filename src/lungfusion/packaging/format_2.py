@@ -44,6 +44,8 @@ def _upgrade_train_config(path: Path) -> None:
         for holder, old, new in (("network_def", "glance", "prefilter"), ("session", "afterwards", "fit_fusion")):
             if old in config[holder]:
                 config[holder][new] = config[holder].pop(old)
+        if "fit_fusion" in config["session"]:  # fine-tuning keeps the parent's fusion levels
+            config["session"]["fit_fusion"] = "$None if @initial_weights else @fusion::levels"
     path.write_text(re.sub(r"lungfusion(?:\.\w+)+", _public_name, path.read_text("utf-8")), "utf-8")
 
 

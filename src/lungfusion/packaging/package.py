@@ -13,6 +13,7 @@ from lungfusion.locations import OUTLINER
 from lungfusion.packaging.configs import apply_overrides
 from lungfusion.packaging.model_card import Card
 from lungfusion.scans.views import Views, build_views
+from lungfusion.tracking.lineage import name_datasets
 
 READ_ONLY = [{"_target_": "lungfusion.transforms.LoadScand"}]
 
@@ -32,34 +33,24 @@ def build_package(
             f"{bundle}/configs/inference.yaml: `preprocessing` has a step that no other interface would take and that "
             "was never evaluated; move it into `views` or the network"
         )
-    manifest = replace(
-        read_manifest(detector), metrics=metrics, public_patients=card.is_public and not _has_private_parent(overrides)
-    )
+    # A fine-tuned model's lineage holds its parent's patients too.
+    is_public = card.is_public and (card.parent is None or card.parent.is_public)
+    manifest = replace(read_manifest(detector), metrics=metrics, public_patients=is_public)
     clear_leftovers(output.parent)
     with atomic(output) as package:
         shutil.copytree(bundle, package, ignore=shutil.ignore_patterns("models"))
         shutil.copytree(detector, package, copy_function=shutil.copyfile, dirs_exist_ok=True)
         manifest.write(package)
-        apply_overrides(
-            package / "configs" / "train.yaml", {k: v for k, v in overrides.items() if k != "initial_weights"}
-        )
+        apply_overrides(package / "configs" / "train.yaml", overrides)
         apply_overrides(package / "configs" / "scoring.yaml", scoring)
         _describe(package, manifest, card)
     return manifest
 
 
-def _has_private_parent(overrides: Mapping[str, Any]) -> bool:
-    """A fine-tuned model's lineage holds its parent's patients too."""
-    if not (weights := overrides.get("initial_weights")):
-        return False
-    manifest = Path(weights).with_name("manifest.json")
-    return not (manifest.is_file() and read_json(manifest).get("public_patients"))
-
-
 def _describe(package: Path, manifest: Manifest, card: Card) -> None:
     metadata = read_json(package / "configs" / "metadata.json")
     lineage = read_json(package / "models" / "lineage.json")
-    metadata["data_source"] = ", ".join(lineage["datasets"])
+    metadata["data_source"] = name_datasets(lineage["datasets"])
     if manifest.name == OUTLINER:
         metadata["eval_metrics"] = {"dice": next(iter(manifest.metrics.values()))["real_nodules"]["dice"]}
     else:

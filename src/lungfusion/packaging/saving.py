@@ -18,9 +18,14 @@ from lungfusion.scans.views import build_views
 from lungfusion.tracking.lineage import copy_training
 
 
-def compile_detector(training: Path, scoring: Scoring, outliner: Path, folder: Path) -> Detector:
-    """Write all but the manifest to `folder`/models. The detector is uncalibrated, and runs those very files."""
-    lineage, models = copy_training(training, folder), folder / "models"
+def compile_detector(
+    training: Path, scoring: Scoring, outliner: Path, folder: Path, weights: Path | None = None
+) -> Detector:
+    """Write all but the manifest to `folder`/models. The detector is uncalibrated, and runs those very files.
+
+    `weights` take the place of the training's, for the parent that it started from.
+    """
+    lineage, models = copy_training(training, folder, weights), folder / "models"
     shutil.copyfile(RANKER, models / "ranker.json")
     network, views = with_weights(build_network(lineage["network"]), models / "model.pt"), build_views(lineage["views"])
     manifest = replace(

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from lungfusion.datasets.splits import REFIT, packaged_fold, read_folds
-from lungfusion.datasets.store import Store, open_store
+from lungfusion.datasets.store import open_store
 from lungfusion.detection.detector import Detector
+from lungfusion.detection.lineages import read_lineages
+from lungfusion.detection.manifest import read_manifest
 from lungfusion.detection.operating_point import OperatingPoint
 from lungfusion.errors import InputError
 from lungfusion.evaluation.prefilter import nodules_lost
@@ -14,20 +16,23 @@ from lungfusion.evaluation.report import write_report
 from lungfusion.evaluation.scored import Scored, score_patients
 from lungfusion.evaluation.scores import headline, headline_cpms
 from lungfusion.files import atomic, read_json, write_json
-from lungfusion.locations import OUTLINER
-from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, read_settings
+from lungfusion.pipeline.comparison import compare, in_words
+from lungfusion.pipeline.layout import OUTCOMES, OUTPUTS, PARENTS, SPLIT, STORE, read_settings
+from lungfusion.pipeline.overlap import require_unseen
 from lungfusion.tables import write_table
 from lungfusion.tracking.evaluations import log_evaluation
-from lungfusion.tracking.lineage import seen_patients
+from lungfusion.tracking.lineage import name_datasets
+from lungfusion.tracking.patients import seen_patients
 
 
 def evaluate(model: str) -> None:
     store = open_store(STORE)
     folds = read_folds(SPLIT, store)
     tests = {fold: store.select(parts["test"]) for fold, parts in folds.items() if fold != REFIT}
+    saved = OUTPUTS / model / "detector"
     for fold, patients in tests.items():
-        _require_unseen(model, fold, patients)
-    detectors = {fold: Detector.load(OUTPUTS / model / "detector" / fold) for fold in folds}
+        require_unseen(model, patients, read_json(saved / fold / "models" / "lineage.json"))
+    detectors = {fold: Detector.load(saved / fold) for fold in folds}
     packaged = detectors[packaged_fold(folds)].manifest
     point = packaged.operating_point
 
@@ -40,7 +45,7 @@ def evaluate(model: str) -> None:
     with atomic(folder := OUTPUTS / model / "evaluation") as partial:
         metrics = write_report(model, scored, point.threshold, partial)
         metrics["folds"] = len(tests)
-        seen = [seen_patients(patients, _lineage(model, fold, OUTLINER)) for fold, patients in tests.items()]
+        seen = [seen_patients(patients, read_lineages(saved / fold)["outliner"]) for fold, patients in tests.items()]
         metrics["patients_seen_by_outliner"] = sum(map(len, seen))
         metrics["prefilter"] = {"used": packaged.scoring.prefilter} | _prefilter_cost(detectors, by_fold, scored)
         if len(tests) > 1:  # settings tend to be tuned on the first fold
@@ -48,26 +53,40 @@ def evaluate(model: str) -> None:
         if packaged.calibrated_on == "finder" and store.listed_scans():
             listed = [score_patients(detectors[fold], patients, "listed") for fold, patients in tests.items()]
             metrics["listed_candidates"] = _on_listed(Scored.pooled(store, listed), point, partial)
+        if (saved / OUTCOMES).is_file():
+            metrics["fine_tuning"] = _beside_parent(saved, packaged_fold(folds), by_fold, scored)
     write_json(OUTPUTS / model / "metrics.json", metrics)
 
-    lineage = _lineage(model, packaged_fold(folds))
+    # The training's, since a parent that was kept has a run and figures of its own.
+    lineage = read_json(OUTPUTS / model / "training" / packaged_fold(folds) / "lineage.json")
     log_evaluation(metrics, folder, lineage, read_settings("evaluate", model)["protocol"])
+    data = name_datasets(sorted(set(scored.patients.volumes.dataset)))
     print(
         f"{model}: CPM {metrics['cpm']:.3f}, AUC {metrics['auc']:.3f} on {metrics['scans']} unseen scans of "
-        f"{' and '.join(lineage['datasets'])} (mean intensity: CPM {metrics['baseline']['cpm']:.3f})"
+        f"{data} (mean intensity: CPM {metrics['baseline']['cpm']:.3f})"
     )
-
-
-def _lineage(model: str, fold: str, carried: str = "") -> dict[str, Any]:
-    return read_json(OUTPUTS / model / "detector" / fold / carried / "models" / "lineage.json")
-
-
-def _require_unseen(model: str, fold: str, test: Store) -> None:
-    if seen_patients(test, _lineage(model, fold)):
-        raise InputError(
-            f"{model}: saw test patients in training, through initial_weights or a repeated scan; "
-            "start from other weights, or leave those patients out"
+    if tuning := metrics.get("fine_tuning"):
+        ours, theirs = (tuning["test"][key] for key in ("cpm", "parent_cpm"))
+        print(
+            f"{model}: CPM {ours:.3f} on the test patients' nodules, and {theirs:.3f} for its parent {tuning['parent']}"
         )
+
+
+def _beside_parent(saved: Path, fold: str, by_fold: Mapping[str, Scored], pooled: Scored) -> dict[str, Any]:
+    """How the packaged fold's fine-tuning fared on validation patients, and its parent's test figures."""
+    outcomes, manifest = read_json(saved / OUTCOMES), read_manifest(saved / PARENTS / fold)
+    source, parts = read_manifest(saved / fold).calibrated_on or "finder", []
+    for name, scored in by_fold.items():
+        if outcomes[name]["kept"]:  # else the parent has just been scored
+            scored = score_patients(Detector.load(saved / PARENTS / name), scored.patients, source)
+        parts.append(scored)
+    lineage = read_json(saved / PARENTS / fold / "models" / "lineage.json")
+    return outcomes[fold] | {
+        "summary": in_words(outcomes[fold]),
+        "parent": manifest.version,
+        "test": compare(pooled, Scored.pooled(pooled.patients, parts).calibrated(manifest.operating_point)),
+        "test_patients_that_set_the_parents_threshold": len(seen_patients(pooled.patients, lineage, ["calibration"])),
+    }
 
 
 def _prefilter_cost(detectors: Mapping[str, Detector], by_fold: Mapping[str, Scored], pooled: Scored) -> dict[str, int]:

@@ -12,6 +12,9 @@ STORE = OUTPUTS / "store"
 SPLIT = OUTPUTS / "split.json"
 WEIGHT_LINKS = Path("configs/initial_weights")
 LINKED = OUTPUTS / "linked.json"
+# In a fine-tuned model's `detector` folder: each fold's parent, and how the two compared.
+PARENTS = Path("parents")
+OUTCOMES = PARENTS / "outcomes.json"
 
 
 def stage_file(stage: str, model: str = "") -> Path:
@@ -27,6 +30,11 @@ def read_settings(stage: str, model: str = "") -> dict[str, Any]:
 
 def bundle_folder(model: str) -> Path:
     return Path("bundles", model)
+
+
+def parent_folder(model: str) -> Path:
+    """The package that the model starts from, or bare weights in `models/`. It exists only if there is one."""
+    return OUTPUTS / "initial_weights" / model
 
 
 def stage_module(stage: str, model: str = "") -> str:

@@ -21,11 +21,11 @@ def read_policy(name: str) -> Policy:
     return Policy.checked(read_yaml(path), path)
 
 
-def held_out_patients(store_folder: Path | None) -> Store:
-    if store_folder:
-        return open_store(store_folder)
+def held_out_patients() -> Store:
+    if not (project_root() / SPLIT).is_file():
+        raise InputError(f"{SPLIT}: not found; give --data with a labelled folder to test on, or run `dvc repro` first")
     store = open_store(project_root() / STORE)
     first, *others = read_folds(project_root() / SPLIT, store).values()
     if others:
-        raise InputError(f"{SPLIT}: cross-validation holds no patient out; give --store with other patients")
+        raise InputError(f"{SPLIT}: cross-validation holds no patient out; give --data with other patients")
     return store.select(first["test"])

@@ -33,6 +33,8 @@ class EvaluationSettings(Settings):
     """What the threshold aims at. With null it is a probability of one half."""
     candidates: Literal["finder", "listed"] = "finder"
     """What the threshold and the figures are for: raw scans, or the list of candidates that a source names."""
+    min_patients: int = Field(5, ge=1)
+    """Fine-tuned weights replace their parent only if this many validation patients have a nodule."""
     implanted_masses: int = Field(24, ge=3)
     """How many lesion_seg is tested on, in each fold."""
     protocol: str = "own"

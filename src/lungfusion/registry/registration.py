@@ -16,6 +16,7 @@ from lungfusion.detection.detector import Detector
 from lungfusion.detection.loading import open_package
 from lungfusion.errors import InputError
 from lungfusion.files import read_json
+from lungfusion.registry.tags import PACKAGE_TAG, FindCommit, settle_commit
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.serving.pyfunc import pyfunc_arguments, without_example_warning
 from lungfusion.tables import XYZ
@@ -23,7 +24,7 @@ from lungfusion.tracking.connection import experiment_id, project_lock
 from lungfusion.tracking.registry import registry, versions_of
 from lungfusion.tracking.runs import training_run
 
-PACKAGE_TAG = "package"
+MAX_DESCRIPTION = 5000  # MLflow's column, which PostgreSQL holds it to
 LINEAGE_TAGS = ("commit", "dirty", "data_hash", "split_hash", "weights_sha256")
 # It runs the code that was logged with the model: an already imported lungfusion would take its place.
 TRIAL = """
@@ -35,13 +36,14 @@ assert list(model.predict(scan)) == model.metadata.get_output_schema().input_nam
 """
 
 
-def register(model: str, name: str | None = None) -> tuple[ModelVersion, bool]:
+def register(model: str, name: str | None, find_commit: FindCommit) -> tuple[ModelVersion, bool]:
     """The version that holds this package, and whether it is new."""
     with open_package(model) as package:
         manifest = Detector.load(package, name=model).manifest
         name = name or manifest.name
         with registry(name) as client, project_lock("registry"):
             if existing := _holding(client, name, manifest.version):
+                settle_commit(client, existing[0], manifest, find_commit)
                 return existing[0], False
             lineage = read_json(package / "models" / "lineage.json")
             tags = {key: str(lineage[key]) for key in LINEAGE_TAGS} | {
@@ -49,6 +51,8 @@ def register(model: str, name: str | None = None) -> tuple[ModelVersion, bool]:
                 "datasets": ", ".join(lineage["datasets"]),
                 **{key: str(manifest.metrics[key]) for key in ("cpm", "auc", "scans", "nodules")},
             }
+            if origin := manifest.metrics.get("calibration") or manifest.metrics.get("fine_tuning"):
+                tags["parent"] = origin["parent"]
             run = training_run(client, lineage["weights_sha256"])
             experiment = client.get_run(run).info.experiment_id if run else experiment_id(client)
             logged = client.create_logged_model(experiment, manifest.name, source_run_id=run, tags=tags)
@@ -58,13 +62,19 @@ def register(model: str, name: str | None = None) -> tuple[ModelVersion, bool]:
             client.finalize_logged_model(logged.model_id, "READY")
             _try_in_fresh_process(uri, client.tracking_uri, model)
             _ensure_registered_model(client, name)
-            card = (package / "docs" / "README.md").read_text(encoding="utf-8").partition("\n## Use")[0]
+            card = _description((package / "docs" / "README.md").read_text(encoding="utf-8"))
             version = client.create_model_version(name, uri, run, tags, description=card, model_id=logged.model_id)
             # Another machine may have registered the same package meanwhile. The earlier version stands.
             first = _holding(client, name, manifest.version)[0]
             if first.version != version.version:
                 client.delete_model_version(name, version.version)
+            settle_commit(client, first, manifest, find_commit)
             return first, first.version == version.version
+
+
+def _description(card: str) -> str:
+    text, more = card.partition("\n## Use")[0], "\n\nThe rest is in the package's docs/README.md."
+    return text if len(text) <= MAX_DESCRIPTION else text[: MAX_DESCRIPTION - len(more)].rpartition("\n\n")[0] + more
 
 
 def _holding(client: MlflowClient, name: str, package: str) -> list[ModelVersion]:

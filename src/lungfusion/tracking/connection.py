@@ -9,10 +9,12 @@ from pathlib import Path
 from filelock import FileLock
 from mlflow import MlflowClient
 
+from lungfusion.errors import InputError
 from lungfusion.files import atomic
 from lungfusion.locations import project_root, work_folder
 
 EXPERIMENT = "lungfusion"
+SERVER_LIBRARIES = ("boto3", "botocore", "psycopg2")
 ARTIFACT_COLUMNS = [
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -48,6 +50,18 @@ def connect(uri: str | None = None) -> MlflowClient:
         with project_lock("mlflow"):
             _prepare_embedded(project_root())
     return MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+
+
+def storage_fault(error: BaseException) -> str | None:
+    """What to say if MLflow could not reach a team's S3 or PostgreSQL itself. It passes their errors on."""
+    cause: BaseException | None = error
+    while cause and not isinstance(error, InputError):
+        if isinstance(cause, ModuleNotFoundError) and (cause.name or "").partition(".")[0] in SERVER_LIBRARIES:
+            return f"MLflow's storage needs {cause.name}; install lungfusion with its `servers` extra"
+        if type(cause).__module__.startswith("boto"):
+            return f"S3 says: {' '.join(str(cause).split())[:200]}; check the AWS_ variables and MLFLOW_S3_ENDPOINT_URL"
+        cause = cause.__cause__ or cause.__context__
+    return None
 
 
 def experiment_id(client: MlflowClient) -> str:

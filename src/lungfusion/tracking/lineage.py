@@ -1,19 +1,28 @@
-"""Where a model came from: commit, data and patients. It holds hashes, never an identifier."""
+"""Where a model came from: its commit, data and parent. `patients` has whom it saw."""
 
 import shutil
 import subprocess
 from pathlib import Path
 from typing import Any
 
-from lungfusion.datasets.store import Store
 from lungfusion.errors import InputError
-from lungfusion.files import hash_file, hash_values, read_versioned, read_yaml, write_json
+from lungfusion.files import hash_file, read_versioned, read_yaml, write_json
 
-LINEAGE_FORMAT = 1
+LINEAGE_FORMAT = 2  # format 1 has plain hashes of patients' IDs
 WEIGHTS_TAG = "weights_sha256"
 UNKNOWN_PATIENTS = "unknown_patients"  # set where `seen` is known to be incomplete
-IDENTIFIERS = ("patient_id", "seriesuid", "hash")
 SOURCE_AND_CONFIGS = ["src", "configs", "bundles/*/configs/*", "params.yaml", "dvc.yaml"]
+DATASET_NAMES = {
+    "points": "a team's own data",
+    "crops": "crops around lesions",
+    "lidc": "LIDC-IDRI",
+    "luna16": "LUNA16",
+}
+
+
+def name_datasets(kinds: list[str]) -> str:
+    """A lineage's kinds of source, as a reader knows them."""
+    return ", ".join(DATASET_NAMES.get(kind, kind) for kind in kinds)
 
 
 def git(*arguments: str) -> str | None:
@@ -30,35 +39,22 @@ def source_state() -> dict[str, Any]:
     return {"commit": commit, "dirty": commit is None or git("status", "--porcelain", "--", *SOURCE_AND_CONFIGS) != ""}
 
 
-def copy_training(training: Path, package: Path) -> dict[str, Any]:
-    """Copy a finished training's weights and lineage to `package`/models. Returns the lineage."""
+def copy_training(training: Path, package: Path, weights: Path | None = None) -> dict[str, Any]:
+    """Copy a finished training's lineage, and its or other `weights`, to `package`/models. Returns the lineage."""
     lineage = read_versioned(training / "lineage.json", LINEAGE_FORMAT, "the training has not finished; run it again")
     if not (training / "model.pt").is_file() or hash_file(training / "model.pt") != lineage[WEIGHTS_TAG]:
         raise InputError(f"{training / 'model.pt'}: is not what the training wrote; train again")
     # Scoring code and settings shape the findings as much as the training's did.
     lineage["dirty"] = lineage["dirty"] or source_state()["dirty"]
+    if weights:
+        lineage[WEIGHTS_TAG] = hash_file(weights)
     write_json(package / "models" / "lineage.json", lineage)
-    shutil.copyfile(training / "model.pt", package / "models" / "model.pt")
+    shutil.copyfile(weights or training / "model.pt", package / "models" / "model.pt")
     return lineage
 
 
 def lineage_beside(weights: str | Path) -> Path:
     return Path(weights).with_name("lineage.json")
-
-
-def fingerprints(store: Store) -> set[str]:
-    """Hashes of every patient, series and volume, so that an overlap shows under any of the three."""
-    return {_fingerprint(value) for column in IDENTIFIERS for value in store.volumes[column]}
-
-
-def seen_patients(store: Store, lineage: dict[str, Any]) -> set[str]:
-    """The store's patients whom weights of this lineage saw, under any name."""
-    seen, columns = set(lineage["seen"]), store.volumes[list(IDENTIFIERS)]
-    return set(store.volumes.patient_id[columns.map(lambda value: _fingerprint(value) in seen).any(axis=1)])
-
-
-def _fingerprint(value: str) -> str:
-    return hash_values(value)[:16]
 
 
 def dvc_outputs(*paths: Path) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Reach the model registry."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from lungfusion.errors import InputError, root_cause
-from lungfusion.tracking.connection import connect
+from lungfusion.tracking.connection import connect, storage_fault, tracking_uri
 
 PACKAGE_ARTIFACT = "package"
 
@@ -23,11 +24,19 @@ def registry(subject: str) -> Iterator[MlflowClient]:
     """A client, with MLflow's fluent API pointed at the same store, and its errors in one line."""
     exported: Any = os.environ.get("MLFLOW_TRACKING_URI")
     try:
+        if re.match("databricks-uc|uc:", os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri()):
+            raise InputError(
+                f"{subject}: Unity Catalog cannot hold this registry, which needs tags with dots and in search "
+                "results; set MLFLOW_REGISTRY_URI to an MLflow server"
+            )
         client = connect()
         mlflow.set_tracking_uri(client.tracking_uri)
         yield client
-    except MlflowException as error:
-        if isinstance(root_cause(error), sqlite3.OperationalError):  # a full disk, not a wrong name or address
+    except Exception as error:
+        if fault := storage_fault(error):
+            raise InputError(f"{subject}: {fault}") from error
+        # SQLite's error is a full disk, not a wrong name or address.
+        if not isinstance(error, MlflowException) or isinstance(root_cause(error), sqlite3.OperationalError):
             raise
         cause = " ".join(error.message.split())[:200]
         raise InputError(
@@ -53,20 +62,3 @@ def versions_of(client: MlflowClient, name: str | None = None) -> list[ModelVers
         versions += [version for version in page if name in (None, version.name)]
         if not (token := page.token):
             return sorted(versions, key=lambda version: (version.name, int(version.version)))
-
-
-def list_versions() -> list[dict[str, Any]]:
-    with registry("models") as client:
-        versions = versions_of(client)
-        aliases = {name: client.get_registered_model(name).aliases for name in {each.name for each in versions}}
-    return [
-        {
-            "name": each.name,
-            "version": each.version,
-            "aliases": ", ".join(alias for alias, held in aliases[each.name].items() if str(held) == str(each.version)),
-            **{key: float(each.tags.get(key, "nan")) for key in ("cpm", "auc")},
-            **{key: each.tags.get(key) for key in ("scans", "datasets", "package")},
-            "commit": each.tags.get("commit", "")[:8] + (" (dirty)" if each.tags.get("dirty") == "True" else ""),
-        }
-        for each in versions
-    ]

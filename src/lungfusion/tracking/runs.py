@@ -17,7 +17,8 @@ from mlflow.system_metrics.metrics.cpu_monitor import CPUMonitor
 from mlflow.system_metrics.metrics.disk_monitor import DiskMonitor
 from mlflow.system_metrics.metrics.gpu_monitor import GPUMonitor
 
-from lungfusion.tracking.connection import connect, embedded_uri, experiment_id, tracking_uri
+from lungfusion.errors import InputError
+from lungfusion.tracking.connection import connect, embedded_uri, experiment_id, storage_fault, tracking_uri
 from lungfusion.tracking.lineage import WEIGHTS_TAG
 
 Action = Callable[[MlflowClient, str], object]
@@ -85,10 +86,18 @@ class RunLog:
             if not self.run_id:
                 self._open()
             action(self._client, self.run_id)
-        except (MlflowException, OSError):
-            if not self._uri.startswith("http"):
+        except Exception as error:
+            fault = storage_fault(error)
+            if not fault and not (self._uri.startswith("http") and isinstance(error, MlflowException | OSError)):
                 raise
-            print(f"The tracking server failed; this run goes to {embedded_uri()} instead.", file=sys.stderr)
+            if fault and self.run_id:  # the server itself is up
+                with suppress(MlflowException):
+                    self._client.set_terminated(self.run_id, "FAILED")
+            if fault and self._uri == embedded_uri():
+                raise InputError(fault) from error
+            print(
+                f"{fault or 'The tracking server failed'}; this run goes to {embedded_uri()} instead.", file=sys.stderr
+            )
             self._uri = embedded_uri()
             self._open()
             for earlier in self._actions:

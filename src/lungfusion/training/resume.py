@@ -18,6 +18,7 @@ class Checkpoint:
     """One row of metrics for each finished epoch."""
     best_network: dict[str, Any] | None = None
     best_metric: float = float("-inf")
+    best_epoch: int = 0
     run_id: str = ""
 
     def save(self, folder: Path) -> None:

@@ -34,10 +34,11 @@ from lungfusion.tracking.lineage import (
     UNKNOWN_PATIENTS,
     WEIGHTS_TAG,
     dvc_outputs,
-    fingerprints,
     lineage_beside,
     source_state,
 )
+from lungfusion.tracking.patients import record_patients
+from lungfusion.training.fine_tuning import freeze_batch_norm
 from lungfusion.training.parameters import flat_parameters, running_config
 from lungfusion.training.resume import Checkpoint, save_tensors
 
@@ -65,6 +66,8 @@ class TrainingSession:
     fold: str | int
     output_dir: str
     initial_weights: str | None = None
+    keep_batch_norm: bool = True
+    """With `initial_weights`, keep their statistics."""
     fit_fusion: Callable[[Any, torch.device], dict[str, float]] | None = None
     config: dict[str, Any] = field(default_factory=running_config)
 
@@ -72,6 +75,8 @@ class TrainingSession:
         """Returns the folder of resumable work. With `keep_work` it stays, and a rerun only copies from it."""
         self._batches: DrawnBatches | DrawnPatches = self.trainer.data_loader.dataset  # type: ignore[union-attr, assignment]
         self._device: torch.device = self.trainer.state.device
+        if self.initial_weights and self.keep_batch_norm:
+            freeze_batch_norm(self.network)
         inputs = self._inputs()
         parameters = flat_parameters(self.config) | inputs
         work = work_folder("train", hash_values(self.config, inputs, hash_code(names_in(self.config)))[:16])
@@ -98,7 +103,8 @@ class TrainingSession:
             "processes": get_world_size(),
             "initial_weights": hashes[0],
             "initial_lineage": hashes[1],
-            "patients": [part.digest for part in self.patients],
+            # With the voxels' hashes, or a small part's IDs could be guessed from its digest and the store's.
+            "patients": [hash_values(part.digest, list(part.volumes.hash)) for part in self.patients],
         }
 
     def _train(self, work: Path, parameters: dict[str, Any]) -> None:
@@ -111,6 +117,7 @@ class TrainingSession:
             write_table(work / "history.csv", pd.DataFrame(checkpoint.history))
             save_tensors({key: value.cpu() for key, value in self.network.state_dict().items()}, work / "model.pt")
             lineage[WEIGHTS_TAG] = hash_file(work / "model.pt")
+            lineage["epoch"] = checkpoint.best_epoch if checkpoint.best_network else len(checkpoint.history)
             if log:
                 log.metrics(fusion_losses)
                 log.tag(WEIGHTS_TAG, lineage[WEIGHTS_TAG])
@@ -140,24 +147,27 @@ class TrainingSession:
             yield log
 
     def _lineage(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        seen = set().union(*map(fingerprints, self.patients))
         datasets = {name for part in self.patients for name in part.volumes.dataset}
         parent: dict[str, Any] = {"seen": [], "datasets": []}
         if self.initial_weights:
             record = lineage_beside(self.initial_weights)
             parent = read_json(record) if record.is_file() else parent | {UNKNOWN_PATIENTS: True}
+        data_hash, seen = read_json(Path(self.split_file))["store"], parent["seen"]
+        for part in self.patients:
+            seen = record_patients(part, earlier=seen, salt=data_hash)
         return {
             "format_version": LINEAGE_FORMAT,
             "model": self.name,
             **source_state(),
-            "data_hash": read_json(Path(self.split_file))["store"],
+            "data_hash": data_hash,
             "split_hash": hash_file(Path(self.split_file)),
             "dvc": dvc_outputs(self._batches.store.folder, Path(self.split_file)),
             "datasets": sorted(datasets.union(parent["datasets"])),
+            "own_datasets": sorted(datasets),
             "network": describe_network(self.network),
             "views": self._batches.describe_views(),
             "parameters": parameters,
-            "seen": sorted(seen.union(parent["seen"])),
+            "seen": seen,
             UNKNOWN_PATIENTS: parent.get(UNKNOWN_PATIENTS, False),
         }
 
@@ -202,6 +212,12 @@ class TrainingSession:
         checkpoint = Checkpoint.load(work)
         if checkpoint is None:
             checkpoint = Checkpoint(self.network.state_dict(), {}, self._batches.scores)
+            # The parent is epoch 0, which a later one has to match.
+            if self.initial_weights and (metrics := self._validate(checkpoint)):
+                if log:
+                    log.metrics(metrics, 0)
+                if get_rank() == 0:
+                    self._say("the parent has " + ", ".join(f"{key} {value:.4f}" for key, value in metrics.items()))
         else:
             self.network.load_state_dict(checkpoint.network)
             self.trainer.optimizer.load_state_dict(checkpoint.optimizer)
@@ -226,6 +242,7 @@ class TrainingSession:
         metrics = dict(evaluator.state.metrics)
         if (key_metric := metrics[evaluator.state.key_metric_name]) >= checkpoint.best_metric:
             checkpoint.best_metric, checkpoint.best_network = key_metric, copy.deepcopy(self.network.state_dict())
+            checkpoint.best_epoch = state.epoch
         return metrics
 
     def _say(self, message: str) -> None:

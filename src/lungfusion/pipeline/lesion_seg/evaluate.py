@@ -7,7 +7,7 @@ from lungfusion.evaluation.outlines import evaluate_outlines
 from lungfusion.files import atomic, read_json, write_json
 from lungfusion.pipeline.layout import OUTPUTS, SPLIT, STORE, read_settings
 from lungfusion.tracking.evaluations import log_evaluation
-from lungfusion.tracking.lineage import seen_patients
+from lungfusion.tracking.patients import seen_patients
 
 
 def evaluate(model: str) -> None:
@@ -16,7 +16,8 @@ def evaluate(model: str) -> None:
     folds, metrics = read_folds(SPLIT, store), {}
     with atomic(folder := OUTPUTS / model / "evaluation") as partial:
         for fold in (fold for fold in folds if fold != REFIT):
-            seen = seen_patients(store, read_json(saved / fold / "models" / "lineage.json"))
+            lineage = read_json(saved / fold / "models" / "lineage.json")
+            seen = seen_patients(store.select(folds[fold]["test"]), lineage)
             test, gallery = store.select(set(folds[fold]["test"]) - seen), partial / f"outlines_{fold}.png"
             outliner = load_outliner(saved / fold)
             metrics[fold] = figures = evaluate_outlines(outliner, test, gallery, masses=settings["implanted_masses"])
