@@ -25,8 +25,9 @@ from lungfusion.parallel import progress
 from lungfusion.scans.scan import Scan
 from lungfusion.tables import write_table
 
-PHANTOMS = {"unchanged": range(200), "thicker": range(200, 250), "noisier": range(250, 300)}
+PHANTOMS = {"unchanged": range(150), "thicker": range(150, 200), "noisier": range(200, 250)}
 ADDED_NOISE_HU = 25
+CANDIDATES = 30  # of the usual 400, which halves the time
 RESAMPLES, CHANGES = 1000, 100
 
 
@@ -44,6 +45,7 @@ def changed(scan: Scan, change: str, rng: np.random.Generator) -> Scan:
 def records(folder: Path, change: str, paths: list[str]) -> list[Record]:
     if not (table := folder / change / "scans.csv").exists():
         detector, rng, sources = lungfusion.load_model(), np.random.default_rng(0), paths or PHANTOMS[change]
+        detector = detector.with_settings(scoring=replace(detector.manifest.scoring, candidates_per_scan=CANDIDATES))
         scans: Iterator[Scan] = (
             lungfusion.read_scan(each) if isinstance(each, str) else make_phantom(0, each)[0].upright()
             for each in sources
@@ -73,7 +75,7 @@ def main(folder: str, *paths: str) -> None:
         later = order[size:] if paths else rng.permutation(len(read[change]))
         return before[:size], before[size : size + window], [read[change][place] for place in later]
 
-    for size in sorted({min(size, len(read["unchanged"]) - window) for size in (20, 50, 150)}):
+    for size in sorted({min(size, len(read["unchanged"]) - window) for size in (20, 50, 100)}):
         alarms = sum(fires(recent, before) for before, recent, _ in (draw("unchanged", size) for _ in range(RESAMPLES)))
         print(f"reference of {size}, window of {window}: {alarms} false alarms in {RESAMPLES}")
         for change in ("thicker", "noisier"):

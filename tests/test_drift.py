@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from quick_model import quick_package
 from scipy.stats import fisher_exact
 
 import lungfusion
@@ -193,7 +194,7 @@ def test_an_error_is_one_line_and_does_not_look_like_drift(cli, arguments, messa
 
 @pytest.mark.slow
 def test_the_detectors_own_records_show_more_noise_and_thicker_slices(cli):
-    rng = np.random.default_rng(0)
+    rng, model = np.random.default_rng(0), quick_package(Path("model"))
     for index in range(32):
         scan, name = make_phantom(3, index)[0].upright(), ("before", "same", "noise_hu", "thickness_mm")[index % 4]
         if name == "noise_hu":
@@ -202,7 +203,7 @@ def test_the_detectors_own_records_show_more_noise_and_thicker_slices(cli):
             scan = replace(scan, hu=scan.hu[::3], affine=scan.affine @ np.diag([1, 1, 3, 1]))
         write_volume_file(Path("scans", name, f"{index}.nii"), scan)
     for name in ("before", "same", "noise_hu", "thickness_mm"):
-        lungfusion.predict(Path("scans", name), output=name)
+        lungfusion.predict(Path("scans", name), model=model, output=name)
         status = cli("drift", name, "--reference", "before", "-o", "out").status
         moved = json.loads(Path("out/drift.json").read_text())["moved"]
         assert (status, moved) == ((1, [name]) if name in FIELDS else (0, []))

@@ -13,6 +13,7 @@ import pytest
 import SimpleITK as sitk
 from dicom_files import slices_of, write
 from processes import REPOSITORY, run
+from quick_model import quick_package
 
 import lungfusion
 from lungfusion.datasets.phantom import make_outlined_phantom
@@ -24,7 +25,6 @@ from lungfusion.tables import XYZ
 from lungfusion.tracking.connection import connect, experiment_id
 from lungfusion.tracking.evaluations import evaluated_runs
 
-SHIPPED = REPOSITORY / "bundles/msh_cnn"
 MARKUP = "<b>Acme"
 
 
@@ -60,10 +60,15 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def calibrated(site, tmp_path_factory):
+def parent(tmp_path_factory):
+    return quick_package(tmp_path_factory.mktemp("parent") / "package")
+
+
+@pytest.fixture(scope="module")
+def calibrated(site, parent, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("calibrated"))
-        return folder / "ours", lungfusion.calibrate(site, fp_per_scan=0.4, output="ours")
+        return folder / "ours", lungfusion.calibrate(site, model=parent, fp_per_scan=0.4, output="ours")
 
 
 def counted(findings, site):
@@ -83,15 +88,18 @@ def text_under(folder):
     return b"".join(path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()).decode("latin-1")
 
 
-def test_the_figures_are_those_of_predicts_findings_and_a_project_gets_a_run(site, cli, monkeypatch):
+def test_the_figures_are_those_of_predicts_findings_and_a_project_gets_a_run(site, parent, cli, monkeypatch):
     Path(".dvc").mkdir(), Path("tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(Path("tmp").resolve()))
-    result = cli("evaluate", site, "-o", "out")
+    result = cli("evaluate", site, "-m", parent, "-o", "out")
     assert result.status == 0 and "too small to tell" in result.err
     assert not [path for path in Path("tmp").rglob("*") if path.is_file() and path.stat().st_size]
     assert "/tmp/lungfusion" not in Path("/proc/self/maps").read_text().replace(str(Path.cwd()), "")
 
-    predicted, labels = lungfusion.predict(site / "scans", output="predicted"), pd.read_csv(site / "labels.csv")
+    predicted, labels = (
+        lungfusion.predict(site / "scans", model=parent, output="predicted"),
+        pd.read_csv(site / "labels.csv"),
+    )
     metrics, (found, false) = json.loads(Path("out/metrics.json").read_text()), counted(predicted.findings, site)
     assert 0 < found.sum() < len(found) and false > 0
     assert (metrics["sensitivity"], metrics["fp_per_scan"]) == pytest.approx((found.mean(), false / 3))
@@ -117,19 +125,23 @@ def test_the_figures_are_those_of_predicts_findings_and_a_project_gets_a_run(sit
     records = pd.read_csv("predicted/scans.csv")
     for field in ("findings", "top_probability", "noise_hu", "lung_volume_ml"):
         assert reference["values"][field] == pytest.approx(sorted(records[field]), rel=1e-3)
+    drift = lungfusion.drift("predicted")
+    assert not drift["drift"] and drift["fields"]["findings"]["recent"] == drift["reference"]["scans"] == 3
 
     client = connect()
     (logged,) = client.search_runs([experiment_id(client)])
     assert logged.data.metrics["evaluation/cpm"] == metrics["cpm"] and logged.data.tags["package"] == metrics["model"]
     assert "FROC" in text_under("mlruns") and not re.search(r"1\.2\.11|Doe-|<image", text_under("mlruns") + str(logged))
+    client.log_metric(logged.info.run_id, "test/scans", 5)
+    assert evaluated_runs() == [], "as on another team's run, which has only one of the evaluate stage's metrics"
 
 
-def test_a_calibrated_package_meets_its_target_with_the_same_weights(site, calibrated):
+def test_a_calibrated_package_meets_its_target_with_the_same_weights(site, parent, calibrated):
     package, result = calibrated
     predicted = lungfusion.predict(site / "scans", model=package)
     found, false = counted(predicted.findings, site)
     assert false == 1 < 3 * result["before"]["fp_per_scan"] and found.mean() == result["after"]["sensitivity"]
-    ours, shipped = read_manifest(package), read_manifest(SHIPPED)
+    ours, shipped = read_manifest(package), read_manifest(parent)
     assert {name for name, digest in ours.sha256.items() if digest != shipped.sha256[name]} == {"lineage.json"}
     assert replace(ours.operating_point, threshold=0) == replace(shipped.operating_point, threshold=0)
     card = (package / "docs/README.md").read_text()
@@ -161,15 +173,9 @@ def test_bad_arguments_are_refused_in_one_line(site, cli, arguments, message):
     assert not list(Path().iterdir())
 
 
-def test_another_teams_run_with_one_of_our_metrics_is_passed_over():
-    client = connect()
-    client.log_metric(client.create_run(experiment_id(client)).info.run_id, "test/scans", 5)
-    assert evaluated_runs() == []
-
-
 @pytest.mark.slow
-def test_a_sensitivity_is_met_also_when_calibrating_again_and_one_out_of_reach_is_refused(site, calibrated, cli):
-    said = cli("calibrate", site, "--sensitivity", 1, "-o", "never").error()
+def test_a_sensitivity_is_met_on_calibrating_again_and_one_out_of_reach_is_refused(site, parent, calibrated, cli):
+    said = cli("calibrate", site, "-m", parent, "--sensitivity", 1, "-o", "never").error()
     reachable = float(re.search(r"the most is ([\d.]+),", said)[1])
     assert not list(Path().glob("*never")) and 0.5 < reachable < 1
     assert cli("calibrate", site, "-m", calibrated[0], "--sensitivity", reachable, "-o", "again").status == 0
@@ -179,14 +185,16 @@ def test_a_sensitivity_is_met_also_when_calibrating_again_and_one_out_of_reach_i
 
 
 @pytest.mark.slow
-def test_a_calibrated_package_is_registered_compared_gated_and_exported(site, calibrated, cli):
+def test_a_calibrated_package_is_registered_compared_gated_and_exported(site, parent, calibrated, cli):
     assert "now models:/msh_cnn/1" in cli("register", calibrated[0]).out
+    lungfusion.predict(site / "scans/1.2.11.2.nii.gz", model=calibrated[0], output="batch")
+    assert lungfusion.drift("batch", reference="models:/msh_cnn/1")["reference"]["model"] == calibrated[1]["model"]
     assert "patients" in cli("promote", "msh_cnn", "--policy", "demo", "--store", site).error()
 
     other = labelled(Path("other"), 12, 3)
     shutil.copy(site / "scans/1.2.11.2.nii.gz", other / "scans/renamed.nii.gz")
     (other / "patients.csv").write_text("seriesuid,patient_id\nrenamed,Roe\n")
-    models = ("-m", "msh_cnn", "-m", "models:/msh_cnn/1")
+    models = ("-m", parent, "-m", "models:/msh_cnn/1")
     assert "1 of these 4 patients (Roe)" in cli("evaluate", other, *models, "-o", "out").error()
     assert "cannot tell" in cli("evaluate", other, *models, "-o", "out", "--skip-seen").out
     metrics = json.loads(Path("out/metrics.json").read_text())
@@ -194,6 +202,7 @@ def test_a_calibrated_package_is_registered_compared_gated_and_exported(site, ca
     assert metrics["scans"] == ours["scans"] == 3 and "Roe" not in (page := Path("out/report.html").read_text()).split()
     assert ours["gains"]["fp_per_scan_gain"] == pytest.approx(ours["fp_per_scan"] - metrics["fp_per_scan"])
     assert ours["fp_per_scan"] < metrics["fp_per_scan"] and page.count("<polyline") == 2
+    assert {path.stem for path in Path(".lungfusion/references").iterdir()} == {metrics["model"], ours["model"]}
     assert pd.read_csv("out/comparison.csv").lost[0] == metrics["found"] - ours["found"]
 
     assert cli("export", calibrated[0], "-o", "zoo").status == 0 and not Path("zoo/reference.json").exists()

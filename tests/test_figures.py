@@ -10,7 +10,7 @@ from scipy import stats
 from lungfusion.datasets.case import FINDING
 from lungfusion.datasets.store import Store
 from lungfusion.detection.operating_point import OperatingPoint
-from lungfusion.evaluation.figures import by_group, figures, gains
+from lungfusion.evaluation.figures import figures, gains, group_rows
 from lungfusion.evaluation.intervals import Sample
 from lungfusion.evaluation.scored import Scored
 from lungfusion.evaluation.tally import tally
@@ -83,7 +83,7 @@ def test_each_group_has_the_figures_of_its_own_scans_or_lesions():
     marks = [(0, 1, -1), (0, 50, 3), (0, 52, 1), (1, 0, 2), (1, 90, 1), (2, 90, 4), (2, 120, 2), (3, 10, 5)]
     scanners = {"maker": ["GE", "GE", "Canon", ""], "thickness_mm": [1.0, 1.5, 5.0, None]}
     whole = tally(scored(["a", "a", "b", "c"], nodules, marks, [(1, 1, 31), (2, -60, 40), (3, 0, 45)], **scanners))
-    rows = by_group(figures, whole).set_index(["by", "group"])
+    rows = pd.DataFrame(group_rows(figures, whole)).set_index(["by", "group"])
     assert rows[["scans", "patients", "lesions", "found", "false_findings"]].T.to_dict("list") == {
         ("all", "all"): [4, 3, 6, 3, 3],
         ("maker", "Canon"): [1, 1, 2, 0, 2],
@@ -97,6 +97,7 @@ def test_each_group_has_the_figures_of_its_own_scans_or_lesions():
         ("size", "10 to 20 mm"): [4, 3, 2, 1, 0],
         ("size", "20 to 30 mm"): [4, 3, 1, 1, 0],
         ("size", "mass"): [4, 3, 2, 1, 0],
+        ("size", "unknown"): [4, 3, 0, 0, 3],
         ("type", "solid"): [4, 3, 3, 2, 0],
         ("type", "unknown"): [4, 3, 3, 1, 3],
     }

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lungfusion.cli.options import MODEL_HELP, Model, OutputFolder, Workers
+from lungfusion.cli.options import MODEL_HELP, Model, OutputFolder
 from lungfusion.cli.output import print_notes, print_table
 from lungfusion.locations import DEFAULT_MODEL
 
@@ -14,6 +14,7 @@ SkipSeen = Annotated[bool, typer.Option("--skip-seen", help="Leave out the patie
 AllowUnknown = Annotated[
     bool, typer.Option("--allow-unknown-patients", help="Accept a model that does not say which patients it has seen.")
 ]
+Readers = Annotated[int, typer.Option(min=1, envvar="LUNGFUSION_WORKERS", help="Processes that read the files.")]
 COLUMNS = {"cpm": "CPM", "sensitivity": "sensitivity", "fp_per_scan": "false findings a scan"}
 
 
@@ -26,7 +27,7 @@ def evaluate(
     ] = None,
     skip_seen: SkipSeen = False,
     allow_unknown_patients: AllowUnknown = False,
-    workers: Workers = None,
+    workers: Readers = 1,
 ) -> None:
     """Measure models on labelled scans. Writes metrics.json, groups.csv and report.html."""
     from lungfusion.assessment.evaluate import evaluate
@@ -38,7 +39,7 @@ def evaluate(
         model=model or DEFAULT_MODEL,
         skip_seen=skip_seen,
         allow_unknown_patients=allow_unknown_patients,
-        workers=workers or 1,
+        workers=workers,
     ).metrics
     rows = [
         {"model": row["model"]} | {title: with_interval(row, key) for key, title in COLUMNS.items()}
@@ -64,7 +65,7 @@ def calibrate(
     sensitivity: Annotated[float | None, typer.Option(help="Or find at least this share of the lesions.")] = None,
     skip_seen: SkipSeen = False,
     allow_unknown_patients: AllowUnknown = False,
-    workers: Workers = None,
+    workers: Readers = 1,
 ) -> None:
     """Write a package with the same weights, and a threshold that was set on labelled scans."""
     from lungfusion.assessment.calibrate import calibrate
@@ -78,7 +79,7 @@ def calibrate(
         sensitivity=sensitivity,
         skip_seen=skip_seen,
         allow_unknown_patients=allow_unknown_patients,
-        workers=workers or 1,
+        workers=workers,
     )
     rows = [
         {"": stage, "threshold": f"{result[stage]['threshold']:.4g}"}

@@ -27,8 +27,7 @@ def figures(tally: Tally) -> Figures:
         result |= _named(name, sample.mean())
     counted = {"outlined": "dice", "sized": "diameter_error_mm", "typed": "type_right"}
     result |= {count: int(samples[name].values.count()) for count, name in counted.items()}
-    is_vague = len(tally.lesions) > 0 and result["sensitivity_high"] - result["sensitivity_low"] > MAX_WIDTH
-    return result | {"too_small": is_vague or result["patients"] < MIN_PATIENTS}
+    return result | {"too_small": _is_too_small(tally, samples["sensitivity"])}
 
 
 def gains(tally: Tally, baseline: Tally, confidence: float = CONFIDENCE) -> Figures:
@@ -43,18 +42,14 @@ def gains(tally: Tally, baseline: Tally, confidence: float = CONFIDENCE) -> Figu
     samples, others = _samples(tally), _samples(baseline)
     for name in ("sensitivity", "fp_per_scan", "dice"):
         result |= _named(f"{name}_gain", samples[name].minus(others[name]).mean(confidence))
-    return result
-
-
-def by_group(measure: Callable[..., Figures], *tallies: Tally) -> pd.DataFrame:
-    return pd.DataFrame(group_rows(measure, *tallies))
+    return result | {"too_small": _is_too_small(tally, samples["sensitivity"])}
 
 
 def group_rows(measure: Callable[..., Figures], *tallies: Tally) -> list[Figures]:
     """`figures` or `gains` of everything, and then of each group."""
     whole = measure(*tallies)
     rows = [{"by": ALL, "group": ALL} | whole]
-    for by, group in tallies[0].groups():
+    for by, group in tallies[0].groups(*(each.false for each in tallies)):
         parts = [each.part(by, group) for each in tallies]
         is_whole = all(_counts(part) == _counts(each) for part, each in zip(parts, tallies, strict=True))
         rows.append({"by": by, "group": group} | (whole if is_whole else measure(*parts)))
@@ -79,6 +74,11 @@ def _samples(tally: Tally) -> dict[str, Sample]:
         "diameter_error_mm": Sample((lesions.found_diameter_mm - lesions.diameter_mm).abs()[lesions.sized], owners),
         "type_right": Sample((typed.type.astype(object) == typed.found_type).astype(float), owners, (0, 1)),
     }
+
+
+def _is_too_small(tally: Tally, sensitivity: Sample) -> bool:
+    _, low, high = np.zeros(3) if (estimated := sensitivity.mean()) is None else estimated
+    return bool(high - low > MAX_WIDTH or tally.scans.patient.nunique() < MIN_PATIENTS)
 
 
 def _cpm(tally: Tally) -> Callable[[Array], float]:

@@ -9,7 +9,7 @@ import pandas as pd
 from lungfusion.evaluation.froc import MAX_MARKS_PER_SCAN, Froc
 from lungfusion.evaluation.outline_trials import dice
 from lungfusion.evaluation.scored import Scored, match_scans
-from lungfusion.evaluation.truth import UNKNOWN, labelled_lesions, labelled_scans, size_group
+from lungfusion.evaluation.truth import TYPES, UNKNOWN, labelled_lesions, labelled_scans, size_group
 from lungfusion.tables import XYZ
 
 SCAN_GROUPS = ("maker", "kernel", "thickness")
@@ -30,9 +30,10 @@ class Tally:
     froc: Froc
     """Of all marks on all scans, also in a part."""
 
-    def groups(self) -> list[tuple[str, str]]:
-        """Those that the labels have, and so the same for every model."""
-        columns = [self.scans[by] for by in SCAN_GROUPS] + [self.lesions[by] for by in LESION_GROUPS]
+    def groups(self, *false: pd.DataFrame) -> list[tuple[str, str]]:
+        """Those that the labels have, and so the same for every model; and the sizes and types of these `false`."""
+        columns = [self.scans[by] for by in SCAN_GROUPS]
+        columns += [pd.concat([table[by] for table in (self.lesions, *false)]) for by in LESION_GROUPS]
         return [(str(column.name), group) for column in columns for group in column.drop_duplicates().sort_values()]
 
     def part(self, by: str, group: str) -> Self:
@@ -70,4 +71,4 @@ def tally(scored: Scored) -> Tally:
     false = matched.false_positives[["volume", *XYZ, "probability", "diameter_mm", "type"]][::-1]
     froc = match_scans(marks, lesions, store, MAX_MARKS_PER_SCAN)
     scans = labelled_scans(store).assign(unit=np.arange(froc.scans))
-    return Tally(scans, lesions, false.assign(size=size_group(false.diameter_mm)), froc)
+    return Tally(scans, lesions, false.astype({"type": TYPES}).assign(size=size_group(false.diameter_mm)), froc)
