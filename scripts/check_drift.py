@@ -58,10 +58,10 @@ def records(folder: Path, change: str, paths: list[str]) -> list[Record]:
     return read_records(table)
 
 
-def fires(recent: list[Record], earlier: list[Record]) -> bool:
+def fires(recent: list[Record], earlier: list[Record], series: int = 1) -> bool:
     reference = Reference.of(earlier, earlier[0])
     values = {name: list(known_values(recent, name, reference).values()) for name in FIELDS}
-    return any(shift.moved for shift in find_shifts(values, reference.values).values())
+    return any(shift.moved for shift in find_shifts(values, reference.values, (series, 1)).values())
 
 
 def main(folder: str, *paths: str) -> None:
@@ -78,6 +78,9 @@ def main(folder: str, *paths: str) -> None:
     for size in sorted({min(size, len(read["unchanged"]) - window) for size in (20, 50, 100)}):
         alarms = sum(fires(recent, before) for before, recent, _ in (draw("unchanged", size) for _ in range(RESAMPLES)))
         print(f"reference of {size}, window of {window}: {alarms} false alarms in {RESAMPLES}")
+        drawn = (draw("unchanged", size) for _ in range(RESAMPLES))
+        alarms = sum(fires(recent[: -(-window // 3)] * 3, before, 3) for before, recent, _ in drawn)
+        print(f"  with three series of each study: {alarms}")
         for change in ("thicker", "noisier"):
             delays = []
             for before, recent, later in (draw(change, size) for _ in range(CHANGES)):

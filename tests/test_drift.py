@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from quick_model import quick_package
 from scipy.stats import fisher_exact
+from served import Server, package_with
 
 import lungfusion
 from lungfusion.datasets.phantom import make_phantom
@@ -62,7 +62,8 @@ def audit(folder, rows, first_hour=0, **changes):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for hour, row in enumerate(rows, first_hour):
         time, entries = START + timedelta(hours=hour), asdict(row)
-        line = {"format_version": 1, "time": time.isoformat(), "series": entries.pop("seriesuid"), "study": "s"}
+        line = {"format_version": 1, "time": time.isoformat(), "series": (name := entries.pop("seriesuid"))}
+        line["study"] = name.partition("-")[0]
         with Path(folder, f"audit-{time.date()}.jsonl").open("a") as file:
             print(json.dumps(line | entries | changes), file=file)
     return folder
@@ -91,8 +92,22 @@ def test_unchanged_scans_seldom_fire():
     assert len(fired) == 200 and sum(fired) <= 10
 
 
+@pytest.mark.parametrize("write", [audit, batch])
+def test_several_series_of_a_study_count_as_one(write):
+    """Of the same 30 records, those of 30 studies are drift, and those of 10 studies may be chance."""
+    studies = [replace(row, lung_volume_ml=3000.0 + 400 * place) for place, row in enumerate(records(10, 1))]
+    studies[:3] = [replace(row, findings=9) for row in studies[:3]]
+    kernels, reference = ("B30", "B45", "B60"), batch("before", records(40))
+    series = [
+        replace(row, seriesuid=f"{row.seriesuid}-{kernel}", kernel=kernel) for row in studies for kernel in kernels
+    ]
+    apart = [replace(series[place % 10 * 3 + place // 10], seriesuid=str(place)) for place in range(30)]
+    assert lungfusion.drift(write("apart", apart), reference=reference)["moved"] == ["findings"]
+    assert lungfusion.drift(write("together", series), reference=reference)["moved"] == []
+
+
 def test_a_server_is_judged_by_its_last_scans_against_its_models_reference(cli):
-    leave_reference(records(100), Path("package"))
+    leave_reference(records(100), range(100), Path("package"))
     audit("state", records(120, 1))
     assert cli("drift", "state", "-o", "out").status == 0
 
@@ -194,7 +209,7 @@ def test_an_error_is_one_line_and_does_not_look_like_drift(cli, arguments, messa
 
 @pytest.mark.slow
 def test_the_detectors_own_records_show_more_noise_and_thicker_slices(cli):
-    rng, model = np.random.default_rng(0), quick_package(Path("model"))
+    rng, model = np.random.default_rng(0), package_with(Path("model"))[0]
     for index in range(32):
         scan, name = make_phantom(3, index)[0].upright(), ("before", "same", "noise_hu", "thickness_mm")[index % 4]
         if name == "noise_hu":
@@ -202,8 +217,11 @@ def test_the_detectors_own_records_show_more_noise_and_thicker_slices(cli):
         if name == "thickness_mm":
             scan = replace(scan, hu=scan.hu[::3], affine=scan.affine @ np.diag([1, 1, 3, 1]))
         write_volume_file(Path("scans", name, f"{index}.nii"), scan)
-    for name in ("before", "same", "noise_hu", "thickness_mm"):
+    for name in ("before", "same", "noise_hu"):
         lungfusion.predict(Path("scans", name), model=model, output=name)
-        status = cli("drift", name, "--reference", "before", "-o", "out").status
-        moved = json.loads(Path("out/drift.json").read_text())["moved"]
-        assert (status, moved) == ((1, [name]) if name in FIELDS else (0, []))
+    with Server(Path.cwd()).running() as server:
+        assert all(server.post(path).ok for path in Path("scans/thickness_mm").iterdir())
+    for folder, expected in (("same", []), ("noise_hu", ["noise_hu"]), (server.state, ["thickness_mm"])):
+        status = cli("drift", folder, "--reference", "before", "-o", "out").status
+        result = json.loads(Path("out/drift.json").read_text())
+        assert (status, result["moved"], result["fields"]["findings"]["recent"]) == (len(expected), expected, 8)

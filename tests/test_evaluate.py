@@ -13,7 +13,7 @@ import pytest
 import SimpleITK as sitk
 from dicom_files import slices_of, write
 from processes import REPOSITORY, run
-from quick_model import quick_package
+from served import package_with
 
 import lungfusion
 from lungfusion.datasets.phantom import make_outlined_phantom
@@ -61,7 +61,7 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def parent(tmp_path_factory):
-    return quick_package(tmp_path_factory.mktemp("parent") / "package")
+    return package_with(tmp_path_factory.mktemp("parent"), candidates=30)[0]
 
 
 @pytest.fixture(scope="module")

@@ -74,7 +74,7 @@ def calibrate(
         calibration = {"parent": parent.manifest.version, "target": asdict(target), **rows}
         calibration["notes"] = size_notes(rows["after"]) + notes
         manifest = _rewrite(package, detector.manifest, calibration, store)
-        leave_reference(scan_records(after, manifest), package)
+        leave_reference(scan_records(after, manifest), store.volumes.patient_id, package)
     return {"model": manifest.version} | calibration
 
 

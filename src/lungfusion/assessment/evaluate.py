@@ -76,7 +76,9 @@ def evaluate(
     # It is written last, so that a folder with metrics.json holds one whole evaluation.
     (folder / "metrics.json").unlink(missing_ok=True)
     for result, each in zip(results, scored, strict=True):
-        leave_reference(scan_records(each, result.manifest), None if result.baseline else folder)
+        leave_reference(
+            scan_records(each, result.manifest), store.volumes.patient_id, None if result.baseline else folder
+        )
     _write(evaluation, page, folder)
     if (project_root() / ".dvc").is_dir():
         from lungfusion.tracking.evaluations import log_assessment

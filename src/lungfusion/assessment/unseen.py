@@ -40,6 +40,8 @@ def unseen_scans(
                 )
     if seen:
         notes.append(f"Patients left out because a model has seen them: {len(seen)}.")
+    if store.skipped:
+        notes.append(f"Inputs that the store left out because they could not be read: {len(store.skipped)}.")
     if len(scans) < len(store.volumes):
         notes.append(f"Crops left out because only whole scans are read: {len(store.volumes) - len(scans)}.")
     if (scans.dataset == "phantoms").any():

@@ -40,7 +40,7 @@ class Sample:
             return None
         patients = pd.factorize(self.patients[values.index])[0]
         sums, counts = np.bincount(patients, values), np.bincount(patients)
-        limits = self.limits or (0, values.max() + 1)
+        limits = self.limits or (0, 2 * values.max() + 1)  # counts and errors have long tails
         return estimate(lambda weights: weights @ sums / (weights @ counts), counts, limits, confidence)
 
 

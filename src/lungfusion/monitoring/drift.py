@@ -16,7 +16,7 @@ from lungfusion.monitoring.shifts import Shift, find_shifts
 PathLike = str | os.PathLike[str]
 DRIFT_FORMAT = 1
 SERVER_WINDOW = 50
-MIN_SCANS = 20
+MIN_STUDIES = 20
 
 
 def drift(
@@ -38,16 +38,15 @@ def drift(
     source = _default_reference(folder, model) if reference is None else os.fspath(reference)
     before = _open_reference(source, model)
     recent = {name: known_values(history.read, name, before) for name in FIELDS}
-    shifts = find_shifts({name: list(values.values()) for name, values in recent.items()}, before.values)
-    fields = {
-        name: _described(name, list(recent[name].values()), before.values[name], shifts.get(name)) for name in FIELDS
-    }
+    samples = {name: list(values.values()) for name, values in recent.items()}
+    shifts = find_shifts(samples, before.values, (history.series_per_study, before.series_per_study))
+    fields = {name: _described(name, samples[name], before.values[name], shifts.get(name)) for name in FIELDS}
     moved = [name for name, row in fields.items() if row["moved"]]
     result = {
         "format_version": DRIFT_FORMAT,
         "drift": bool(moved),
         "moved": moved,
-        "too_small": min(len(history.read), before.scans) < MIN_SCANS,
+        "too_small": _is_too_small(history, before),
         "recent": {"model": model, "scans": len(history.read), "period": history.period}
         | {status: history.unread[status] for status in ("skipped", "failed")},
         "reference": {"source": source, "model": before.model, "scans": before.scans, "date": before.date},
@@ -91,7 +90,7 @@ def _open_reference(source: str, model: str) -> Reference:
         return read_reference(path / REFERENCE_FILE)
     history = read_history(path)
     like = next((each for each in history.read[::-1] if each.model == model), history.read[-1])
-    return Reference.of(history.read, like, history.period[1] if history.period else None)
+    return Reference.of(history.read, like, history.series_per_study, history.period[1] if history.period else None)
 
 
 def _described(name: str, recent: list[Any], reference: list[Any], shift: Shift | None) -> dict[str, Any]:
@@ -105,10 +104,14 @@ def _described(name: str, recent: list[Any], reference: list[Any], shift: Shift 
     return row | asdict(shift) | {"moved": shift.moved, "summary": summary}
 
 
+def _is_too_small(history: History, reference: Reference) -> bool:
+    return min(len(history.read) / history.series_per_study, reference.scans / reference.series_per_study) < MIN_STUDIES
+
+
 def _notes(history: History, reference: Reference) -> list[str]:
     notes, scans = [], len(history.read)
-    if min(scans, reference.scans) < MIN_SCANS:
-        notes.append(f"With fewer than {MIN_SCANS} scans on a side, even a large change can go unnoticed.")
+    if _is_too_small(history, reference):
+        notes.append(f"With fewer than {MIN_STUDIES} studies on a side, even a large change can go unnoticed.")
     if others := sum((each.model, each.threshold) != (reference.model, reference.threshold) for each in history.read):
         notes.append(
             f"{others} of {scans} recent scans were read with another model or threshold than the reference's, so "

@@ -10,6 +10,7 @@ from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
 
 from lungfusion.errors import InputError
 from lungfusion.findings.record import Record, read_records
+from lungfusion.monitoring.studies import guess_studies, series_per_study
 
 AUDIT_FORMAT = 1
 SUPPLIED = "Only the supplied candidates"
@@ -23,6 +24,7 @@ class History:
     """How many among them were skipped or failed."""
     period: tuple[str, str] | None
     """The days of the first and the last, which only an audit log has."""
+    series_per_study: float
 
 
 class _Line(BaseModel):
@@ -42,19 +44,19 @@ def read_history(folder: Path, last: int | None = None) -> History:
     """Back to the `last`-th latest scan that was read. A batch's latest is its last row."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder; give a server's state, or the output of `lungfusion predict`")
-    latest: Iterable[tuple[Record, str | None]] = (
+    latest: Iterable[tuple[Record, _Line | None]] = (
         [(record, None) for record in read_records(folder / "scans.csv")[::-1]]
         if is_batch(folder)
         else _audited(folder)
     )
-    read, days, unread = [], [], Counter[str]()
-    for record, day in latest:
+    read, lines, unread = [], [], Counter[str]()
+    for record, line in latest:
         if record.status != "read":
             unread[record.status] += 1
             continue
         # Supplied candidates say nothing of what the model would have found.
         read.append(replace(record, findings=None, top_probability=None) if SUPPLIED in record.cautions else record)
-        days += [day] if day else []
+        lines += [line] if line else []
         if len(read) == last:
             break
     if not read:
@@ -62,11 +64,15 @@ def read_history(folder: Path, last: int | None = None) -> History:
             f"{folder}: has no record of a scan that was read; give a server's state, or the output of "
             "`lungfusion predict`, once it has some"
         )
-    return History(read[::-1], unread, (days[-1], days[0]) if days else None)
+    if not lines:
+        return History(read[::-1], unread, None, series_per_study(guess_studies(read)))
+    period = (lines[-1].time.date().isoformat(), lines[0].time.date().isoformat())
+    studies = [line.study or place for place, line in enumerate(lines)]
+    return History(read[::-1], unread, period, series_per_study(studies))
 
 
-def _audited(folder: Path) -> Iterator[tuple[Record, str]]:
-    """The latest first, with its day. Each subfolder may be the state of one copy of a server."""
+def _audited(folder: Path) -> Iterator[tuple[Record, _Line]]:
+    """The latest first. Each subfolder may be the state of one copy of a server."""
     paths = sorted([*folder.glob("*.jsonl"), *folder.glob("*/audit-*.jsonl")], key=lambda path: path.name, reverse=True)
     series: set[str] = set()
     for _, of_one_day in groupby(paths, lambda path: path.name):
@@ -77,7 +83,7 @@ def _audited(folder: Path) -> Iterator[tuple[Record, str]]:
                 if line.series in series:
                     continue
                 series.add(line.series)
-            yield record, line.time.date().isoformat()
+            yield record, line
 
 
 def _read_lines(path: Path) -> Iterator[tuple[_Line, Record]]:

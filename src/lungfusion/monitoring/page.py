@@ -36,7 +36,7 @@ PROBABILITY_TICKS = np.array([0.0001, 0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 0
 def render_page(result: Mapping[str, Any], recent: Mapping[str, Mapping[int, Any]], reference: Reference) -> str:
     """`recent` has each field's values by the place of their scans."""
     rows = []
-    for name, row in sorted(result["fields"].items(), key=lambda item: not item[1]["moved"]):
+    for name, row in sorted(result["fields"].items(), key=lambda item: (not item[1]["moved"], item[1]["p"] is None)):
         plot = None if row["p"] is None else _plot(FIELDS[name], recent[name], reference.values[name])
         rows.append(row | {"title": FIELDS[name].title, "plot": plot})
     return fill_page("monitoring/page.html.jinja", **result, rows=rows, false_alarms=FALSE_ALARMS, min_share=MIN_SHARE)

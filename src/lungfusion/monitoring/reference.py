@@ -1,19 +1,20 @@
 """What scans looked like when a model was evaluated or calibrated, for drift to compare later ones with."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, FiniteFloat, ValidationError, model_validator
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError, model_validator
 
 from lungfusion.errors import InputError
 from lungfusion.files import atomic, read_json, read_versioned, write_json
 from lungfusion.findings.record import Record
 from lungfusion.locations import work_folder
 from lungfusion.monitoring.fields import FIELDS
+from lungfusion.monitoring.studies import series_per_study
 
 REFERENCE_FORMAT = 1
 REFERENCE_FILE = "reference.json"
@@ -26,14 +27,21 @@ class Reference(BaseModel, frozen=True):
     threshold: float | None
     date: str | None
     scans: int
+    series_per_study: float = Field(1, ge=1, allow_inf_nan=False)
     values: dict[str, list[str] | list[FiniteFloat]]
     """Each field is sorted on its own, so that no value can be tied to a scan, or to the scan's other values."""
 
     @classmethod
-    def of(cls, records: Sequence[Record], like: Record, date: str | None = None) -> Self:
+    def of(cls, records: Sequence[Record], like: Record, series_per_study: float = 1, date: str | None = None) -> Self:
         """Of scans that were read. The answers are those that were given with the model and threshold of `like`."""
-        values = {name: sorted(known_values(records, name, like).values()) for name in FIELDS}
-        return cls(model=like.model, threshold=like.threshold, date=date, scans=len(records), values=values)
+        return cls(
+            model=like.model,
+            threshold=like.threshold,
+            date=date,
+            scans=len(records),
+            series_per_study=series_per_study,
+            values={name: sorted(known_values(records, name, like).values()) for name in FIELDS},
+        )
 
     @model_validator(mode="after")
     def _has_each_field(self) -> Self:
@@ -54,9 +62,9 @@ def known_values(records: Sequence[Record], name: str, like: Record | Reference)
     }
 
 
-def leave_reference(records: Sequence[Record], folder: Path | None) -> None:
+def leave_reference(records: Sequence[Record], patients: Iterable[Hashable], folder: Path | None) -> None:
     """Make one model's records its default reference where the command was run, and write it in `folder` too."""
-    reference = Reference.of(records, records[0], datetime.now(UTC).date().isoformat())
+    reference = Reference.of(records, records[0], series_per_study(patients), datetime.now(UTC).date().isoformat())
     if folder:
         write_json(folder / REFERENCE_FILE, reference.model_dump())
     with suppress(OSError):  # the working folder may be read-only

@@ -35,12 +35,17 @@ class Shift:
         return self.p <= FALSE_ALARMS and round(abs(self.recent_share - self.reference_share), 9) >= MIN_SHARE
 
 
-def find_shifts(recent: Mapping[str, Sequence[Any]], reference: Mapping[str, Sequence[Any]]) -> dict[str, Shift]:
+def find_shifts(
+    recent: Mapping[str, Sequence[Any]],
+    reference: Mapping[str, Sequence[Any]],
+    series_per_study: tuple[float, float] = (1, 1),
+) -> dict[str, Shift]:
     """Each field's plainest shift. A field that one side lacks, or that has one value throughout, has none."""
     tested = {
         name: shifts
         for name, field in FIELDS.items()
-        if recent[name] and reference[name] and (shifts := _shifts(recent[name], reference[name], field.kind == "name"))
+        if recent[name] and reference[name]
+        if (shifts := _shifts(recent[name], reference[name], field.kind == "name", series_per_study))
     }
     plainest = {}
     for name, shifts in tested.items():
@@ -50,17 +55,20 @@ def find_shifts(recent: Mapping[str, Sequence[Any]], reference: Mapping[str, Seq
     return plainest
 
 
-def _shifts(recent: Sequence[Any], reference: Sequence[Any], is_name: bool) -> list[Shift]:
+def _shifts(
+    recent: Sequence[Any], reference: Sequence[Any], is_name: bool, series_per_study: tuple[float, float]
+) -> list[Shift]:
     pooled = np.array([*recent, *reference])
     cuts = _commonest(pooled.tolist()) if is_name else _steps(pooled)
     if not cuts:
         return []
     sides = np.array([pooled == cut if is_name else pooled > cut for cut in cuts])
-    ours, both = sides[:, : len(recent)].sum(axis=1), sides.sum(axis=1)
-    drawn = (len(pooled), both, len(recent))
+    shares = sides[:, : len(recent)].mean(axis=1), sides[:, len(recent) :].mean(axis=1)
+    studies = np.ceil(np.divide([len(recent), len(reference)], series_per_study))
+    ours, theirs = (np.rint(share * count) for share, count in zip(shares, studies, strict=True))
+    drawn = (studies.sum(), ours + theirs, studies[0])
     chances = 2 * np.minimum(hypergeom.cdf(ours, *drawn), hypergeom.sf(ours - 1, *drawn))
-    shares = (ours / len(recent)).tolist(), ((both - ours) / len(reference)).tolist()
-    return [Shift(*each) for each in zip(cuts, *shares, chances.tolist(), strict=True)]
+    return [Shift(*each) for each in zip(cuts, shares[0].tolist(), shares[1].tolist(), chances.tolist(), strict=True)]
 
 
 def _commonest(names: list[str]) -> list[str]:
