@@ -216,6 +216,7 @@ def test_the_detectors_own_records_show_more_noise_and_thicker_slices(cli):
             scan = replace(scan, hu=scan.hu + rng.normal(0, 45, scan.hu.shape).astype(np.int16))
         if name == "thickness_mm":
             scan = replace(scan, hu=scan.hu[::3], affine=scan.affine @ np.diag([1, 1, 3, 1]))
+        Path("scans", name).mkdir(parents=True, exist_ok=True)
         write_volume_file(Path("scans", name, f"{index}.nii"), scan)
     for name in ("before", "same", "noise_hu"):
         lungfusion.predict(Path("scans", name), model=model, output=name)

@@ -166,6 +166,8 @@ def test_patients_who_set_the_threshold_are_refused_and_named_only_on_the_consol
         ("calibrate DATA -o DATA --fp-per-scan 1", "is not empty"),
         ("evaluate DATA -o DATA/out", "lies in the data"),
         ("evaluate DATA -o new -m nothing", "no such model"),
+        ("evaluate DATA -o new --device tpu", "is not known"),
+        ("calibrate DATA -o new --fp-per-scan 1 --device cuda:99", "cannot be used"),
     ],
 )
 def test_bad_arguments_are_refused_in_one_line(site, cli, arguments, message):
@@ -212,13 +214,14 @@ def test_a_calibrated_package_is_registered_compared_gated_and_exported(site, pa
 
 
 @pytest.mark.slow
-def test_a_package_of_release_0_1_is_evaluated_and_calibrated(site):
+def test_a_package_of_release_0_1_is_evaluated_and_calibrated():
+    site = labelled(Path("site"), 11, 1)
     run("git", "-C", REPOSITORY, "archive", "-o", Path("old.tar").resolve(), "aceb4b1", "bundles/mfmpf")
     shutil.unpack_archive("old.tar", filter="data")
     before = lungfusion.evaluate(site, model="bundles/mfmpf").metrics
     result = lungfusion.calibrate(site, model="bundles/mfmpf", fp_per_scan=2, output="ours")
     assert result["parent"] == before["model"] and result["before"]["cpm"] == before["cpm"]
-    assert counted(lungfusion.predict(site / "scans", model="ours").findings, site)[1] == 6
+    assert counted(lungfusion.predict(site / "scans", model="ours").findings, site)[1] == 2
 
 
 @pytest.mark.slow

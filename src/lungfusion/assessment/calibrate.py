@@ -40,6 +40,7 @@ def calibrate(
     sensitivity: float | None = None,
     skip_seen: bool = False,
     allow_unknown_patients: bool = False,
+    device: str = "auto",
     workers: int = 1,
 ) -> dict[str, Any]:
     """Write a package whose threshold gives at most `fp_per_scan`, or at least `sensitivity`, on the labelled scans.
@@ -51,7 +52,7 @@ def calibrate(
     with open_package(name) as source, atomic(output) as package:
         if output.is_relative_to(source.resolve()):
             raise InputError(f"{output}: lies in the model's own folder; name a folder beside that")
-        parent, lineages = Detector.load(source, name=name), {name: read_lineages(source)}
+        parent, lineages = Detector.load(source, name=name, device=device), {name: read_lineages(source)}
         copy_package(source, package)
         with open_labelled(data, workers=workers) as whole:
             # Patients who only set an earlier threshold, or chose an epoch, can set this one.

@@ -48,6 +48,7 @@ def evaluate(
     model: PathLike | Sequence[PathLike] = DEFAULT_MODEL,
     skip_seen: bool = False,
     allow_unknown_patients: bool = False,
+    device: str = "auto",
     workers: int = 1,
 ) -> Evaluation:
     """Measure a model on a labelled folder or a store. Of several, each later one is compared with the first.
@@ -58,7 +59,7 @@ def evaluate(
     data, folder = Path(data), None if output is None else Path(output)
     if folder:
         _require_usable(folder, data)
-    detectors, lineages = _load(names)
+    detectors, lineages = _load(names, device)
     with open_labelled(data, workers=workers) as whole:
         store, notes = unseen_scans(
             whole, data, lineages, skip_seen=skip_seen, allow_unknown_patients=allow_unknown_patients
@@ -101,14 +102,14 @@ def _require_usable(folder: Path, data: Path) -> None:
         raise InputError(f"{folder}: cannot be written; name another folder")
 
 
-def _load(names: list[str]) -> tuple[list[Detector], dict[str, Lineages]]:
+def _load(names: list[str], device: str) -> tuple[list[Detector], dict[str, Lineages]]:
     if not 0 < len(names) <= MAX_MODELS:
         raise InputError(f"{len(names)} models were given; give 1 to {MAX_MODELS}")
     detectors: list[Detector] = []
     lineages: dict[str, Lineages] = {}
     for name in names:
         with open_package(name) as package:
-            detector, lineages[name] = Detector.load(package, name=name), read_lineages(package)
+            detector, lineages[name] = Detector.load(package, name=name, device=device), read_lineages(package)
         if detector.manifest.calibrated_on == "listed":
             raise InputError(
                 f"{name}: its threshold was fitted on listed candidates, not on the finder's; give it one for the "

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lungfusion.cli.options import MODEL_HELP, Model, OutputFolder
+from lungfusion.cli.options import MODEL_HELP, Device, Model, OutputFolder
 from lungfusion.cli.output import print_notes, print_table
 from lungfusion.locations import DEFAULT_MODEL
 
@@ -27,11 +27,13 @@ def evaluate(
     ] = None,
     skip_seen: SkipSeen = False,
     allow_unknown_patients: AllowUnknown = False,
+    device: Device = "auto",
     workers: Readers = 1,
 ) -> None:
     """Measure models on labelled scans. Writes metrics.json, groups.csv and report.html."""
     from lungfusion.assessment.evaluate import evaluate
     from lungfusion.assessment.result import counted, verdict, with_interval
+    from lungfusion.networks.devices import describe_devices
 
     first = evaluate(
         data,
@@ -39,6 +41,7 @@ def evaluate(
         model=model or DEFAULT_MODEL,
         skip_seen=skip_seen,
         allow_unknown_patients=allow_unknown_patients,
+        device=device,
         workers=workers,
     ).metrics
     rows = [
@@ -46,6 +49,7 @@ def evaluate(
         for row in (first, *first["compared"])
     ]
     print_table(rows)
+    print("In brackets are 95% intervals, by patient.")
     for row in first["compared"]:
         said = {title: verdict(row["gains"], f"{key}_gain") for key, title in COLUMNS.items()}
         print(
@@ -54,7 +58,7 @@ def evaluate(
         )
     print_notes(first["notes"])
     sample = f"{counted(first['lesions'], 'lesion')} in {counted(first['scans'], 'scan')}"
-    print(f"{sample}, with 95% intervals by patient; see {output / 'report.html'}")
+    print(f"{sample}, on {describe_devices(device)}; see {output / 'report.html'}")
 
 
 def calibrate(
@@ -65,11 +69,13 @@ def calibrate(
     sensitivity: Annotated[float | None, typer.Option(help="Or find at least this share of the lesions.")] = None,
     skip_seen: SkipSeen = False,
     allow_unknown_patients: AllowUnknown = False,
+    device: Device = "auto",
     workers: Readers = 1,
 ) -> None:
     """Write a package with the same weights, and a threshold that was set on labelled scans."""
     from lungfusion.assessment.calibrate import calibrate
     from lungfusion.assessment.result import with_interval
+    from lungfusion.networks.devices import describe_devices
 
     result = calibrate(
         data,
@@ -79,6 +85,7 @@ def calibrate(
         sensitivity=sensitivity,
         skip_seen=skip_seen,
         allow_unknown_patients=allow_unknown_patients,
+        device=device,
         workers=workers,
     )
     rows = [
@@ -88,7 +95,8 @@ def calibrate(
     ]
     print_table(rows)
     print_notes(result["notes"])
-    print(f"{output} is {result['model']}. These scans chose its threshold, so evaluate it on other patients.")
+    print(f"{output} is {result['model']}; the scans were scored on {describe_devices(device)}.")
+    print("These scans chose its threshold, so evaluate it on other patients.")
 
 
 def froc(
