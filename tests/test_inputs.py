@@ -412,6 +412,16 @@ def at(tmp_path):
 
 
 @pytest.mark.parametrize("name", SAME)
+def test_same_voxels(name, phantom, at):
+    scan = lungfusion.read_scan(SAME[name](phantom[0], at))
+    assert np.array_equal(scan.hu, phantom[0].hu)
+    np.testing.assert_allclose(scan.affine, phantom[0].affine, atol=1e-4)
+
+
+QUICK = (".mhd", "stored_SRP", "dicom_in_a_cluttered_tree", "dicom_enhanced", "dicom_uid_per_slice", "tar_in_a_zip")
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in SAME])
 def test_same_findings(name, phantom, clean, at, cli, served):
     path = SAME[name](phantom[0], at)
     outcome = cli("predict", path, "-o", "out")

@@ -40,6 +40,9 @@ class Lungs:
     last_right_column: float | None
     """The index i in `mask` up to which a point is on the patient's right, if the scan shows it."""
 
+    cut_faces: tuple[str, ...] = ()
+    """The faces of the scan past which the lungs go on."""
+
     @cached_property
     def search(self) -> Volume:
         """Where a nodule's centre may lie: the lungs, the dents in their walls and a margin."""
@@ -51,12 +54,6 @@ class Lungs:
     @property
     def volume_ml(self) -> float:
         return float(np.count_nonzero(self.mask.values) * VOXEL_ML)
-
-    @property
-    def cut_faces(self) -> list[str]:
-        """The faces of the scan past which the lungs go on. The mask has a margin wherever the scan has room."""
-        areas = {face: self.mask.values.take(end, axis).sum() * PITCH_MM**2 for face, (axis, end) in FACES.items()}
-        return [face for face, area in areas.items() if area > CUT_MM2]
 
     def shares(self) -> dict[str, float]:
         """Of the aerated volume on each side, if the scan shows the sides."""
@@ -97,7 +94,8 @@ def find_lungs(scan: Scan, name: object = "scan") -> Lungs:
     closed = erode(dilate(grid.values, CLOSING_STEPS), CLOSING_STEPS)
     mask = replace(grid, values=fill_holes(closed, MAX_HOLE_MM2 / PITCH_MM**2))
     midline = body_midline(body)
-    lungs = Lungs(mask, dividing_column(mask, None if midline is None else midline - start[0]))
+    cut = tuple(face for face, (axis, end) in FACES.items() if aerated.take(end, axis).sum() * PITCH_MM**2 > CUT_MM2)
+    lungs = Lungs(mask, dividing_column(mask, None if midline is None else midline - start[0]), cut)
     if scan.geometry != "trusted":
         _require_plausible(lungs, (last - first + 1) * PITCH_MM, name)
     return lungs

@@ -91,9 +91,7 @@ def _without_copies(images: list[Image]) -> tuple[list[Image], list[list[Image]]
     """Each image once, and the folders that hold nothing new."""
     first: dict[object, Image] = {}
     for image in images:
-        first.setdefault(
-            (image.instance, image.frame, image.position, image.traits) if image.instance else image, image
-        )
+        first.setdefault(image._replace(folder="", name="") if image.instance else image, image)
     folders = {image.folder for image in first.values()}
     return list(first.values()), grouped((each for each in images if each.folder not in folders), lambda x: x.folder)
 
