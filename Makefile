@@ -6,7 +6,7 @@ OHIF := .venv/ohif/package
 # One thread for each of the two test processes.
 PYTEST := OMP_NUM_THREADS=1 .venv/bin/pytest -n 2 --dist loadfile
 
-.PHONY: install repro bundles lint ohif test test-all test-versions
+.PHONY: install repro bundles gpu-check lint ohif test test-all test-versions
 
 install: $(READY)
 
@@ -23,6 +23,10 @@ repro: $(READY)
 bundles:
 	for bundle in bundles/*; do cp -R LICENSE configs/bundle/all/. $$bundle; done
 	for name in msh_cnn mfmpf; do cp -R configs/bundle/classifiers/. bundles/$$name; done
+
+# It installs nothing, so that it runs in the environment that has the GPU's build of PyTorch.
+gpu-check:
+	PYTHONPATH=$(CURDIR)/src:$$PYTHONPATH $(PYTHON) scripts/benchmark/gpu_check.py $(SCANS)
 
 lint: $(READY)
 	.venv/bin/ruff check .

@@ -16,6 +16,7 @@ from processes import REPOSITORY, TINY, free_port, mlflow_server, run, set_param
 from test_predict import NO_SOCKETS
 
 from lungfusion.datasets.prepare import prepare
+from lungfusion.datasets.resident import Resident, stored_volumes
 from lungfusion.datasets.settings import Source
 from lungfusion.datasets.splitting import SplitSettings, make_split
 from lungfusion.datasets.store import open_store
@@ -23,10 +24,12 @@ from lungfusion.detection.manifest import Manifest, read_manifest
 from lungfusion.detection.scoring import Scoring
 from lungfusion.files import read_yaml, write_json
 from lungfusion.locations import MODELS
+from lungfusion.scans.crops import PADDING
 from lungfusion.scans.views import build_views
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tracking.connection import connect
 from lungfusion.training.bundles import build
+from lungfusion.training.loading import batch_loader
 
 RECIPES = sorted(path.stem for path in (REPOSITORY / "configs/recipes").glob("*.yaml"))
 
@@ -106,10 +109,58 @@ def test_the_settings_of_foreign_objects_key_the_work_and_reach_mlflow(data, cap
     assert data["dataset_dir"] not in str(logged)
 
 
-def test_a_loader_with_workers_draws_the_same_batches(data):
+def test_workers_follow_the_epochs_and_use_no_shared_memory(data):
     batches = session(data).trainer.data_loader.dataset
-    for here, there in zip(range(3), torch.utils.data.DataLoader(batches, batch_size=None, num_workers=2), strict=True):
-        assert batches[here]["blocks"].above_air.equal(there["blocks"].above_air)
+    loader = batch_loader(batches, torch.device("cpu"), workers=2)
+    for epoch in (1, 2):
+        batches.start_epoch(epoch)
+        for step, there in zip(range(3), loader, strict=True):
+            here = batches[step]
+            assert here["blocks"].sent.equal(there["blocks"].sent) and here["row"].equal(there["row"])
+            assert not there["blocks"].sent.is_shared() and not there["label"].is_shared()
+        batches.scores[:] = torch.rand(len(batches.scores))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_step_keeps_to_its_device_and_never_reads_from_it(data, model):
+    """On the meta device, a tensor from the CPU is an error, and so is any value that the host asks for."""
+    trainer = session(data, model, device="$torch.device('meta')", mixed_precision=False).trainer
+    image, label = trainer.prepare_batch(trainer.data_loader.dataset[0], torch.device("meta"))
+    trainer.loss_function(trainer.network(image), label).backward()
+    assert all(weight.grad.is_meta for weight in trainer.network.parameters())
+    assert not torch._dynamo.explain(trainer.network)(image).graph_break_count
+
+
+def test_a_resident_store_gives_the_same_images_and_sends_only_changed_samples(data, monkeypatch):
+    trainer, cpu = session(data, batch_size=32).trainer, torch.device("cpu")
+    batches, prepare_batch = trainer.data_loader.dataset, trainer.prepare_batch
+    prepare_batch.preprocessing.transforms = prepare_batch.preprocessing.transforms[2:]
+
+    def sorted_images(batch):
+        return np.array(sorted(prepare_batch(batch, cpu)[0].flatten(1).numpy(), key=np.sum))
+
+    expected = sorted_images(streamed := batches[0])
+    monkeypatch.setitem(PADDING, "cpu", PADDING["cuda"])
+    assert len(streamed["blocks"].to(cpu)) < 4
+    np.testing.assert_allclose(sorted_images(streamed), expected, atol=1e-4)
+
+    prepare_batch.resident = Resident.load(stored_volumes(batches.store), cpu)
+    batches.transform.transforms[-1].resident = prepare_batch.resident
+    resident = batches[0]
+    np.testing.assert_allclose(sorted_images(resident), expected, atol=1e-4)
+    assert 0 < len(resident["blocks"].sent) < 0.7 * len(streamed["blocks"].sent)
+
+
+def test_each_process_validates_its_own_share(data, monkeypatch):
+    def scored(rank, processes):
+        monkeypatch.setattr("lungfusion.training.batches.get_rank", lambda: rank)
+        monkeypatch.setattr("lungfusion.training.batches.get_world_size", lambda: processes)
+        batches = session(data).evaluator.data_loader.dataset
+        return np.concatenate([batches.draw(step).places for step in range(len(batches))]), batches.labels
+
+    (whole, labels), shares = scored(0, 1), [scored(rank, 3)[0] for rank in range(3)]
+    assert [len(share) for share in shares] == [len(whole) // 3] * 3
+    assert len(set(joined := np.concatenate(shares))) == len(joined) and labels[joined].sum() == labels.sum()
 
 
 def test_the_packaged_epoch_is_the_best_on_validation_patients(data):

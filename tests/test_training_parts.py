@@ -8,7 +8,7 @@ import torch
 from ignite.engine import Engine
 from scipy import ndimage
 
-from lungfusion.scans.sampler import Blocks
+from lungfusion.scans.crops import Blocks
 from lungfusion.scans.scan import Scan
 from lungfusion.training import CosineSchedule, build_optimizer
 from lungfusion.transforms import RandHazed, RandPaperMoved, RandPaperNoised, RandScannerd, RandThickSlicesd
@@ -41,7 +41,9 @@ def scanned(voxels, **strengths):
     transform = RandScannerd(
         **{"noise_hu": 0, "sharpen": 0, "blur": 0, "offset_hu": 0, "low_dose": 0} | strengths
     ).set_random_state(0)
-    return transform({"blocks": Blocks(voxels, None, torch.ones(len(voxels), 3))})["blocks"].above_air.numpy()
+    return transform({"blocks": [Blocks(voxels.float(), None, torch.ones(len(voxels), 3))]})["blocks"][
+        0
+    ].above_air.numpy()
 
 
 def test_scanner_changes_stay_within_their_strengths():
@@ -55,8 +57,8 @@ def test_scanner_changes_stay_within_their_strengths():
 
 def test_haze_fills_lung_and_leaves_airways_and_tissue():
     airway_lung_tissue = torch.tensor([0, 150, 1040]).expand(300, 4, 4, 3)
-    blocks = Blocks(airway_lung_tissue, None, torch.ones(300, 3))
-    hazed = RandHazed(prob=0.5, most=0.6).set_random_state(0)({"blocks": blocks})["blocks"].above_air
+    blocks = Blocks(airway_lung_tissue.float(), None, torch.ones(300, 3))
+    hazed = RandHazed(prob=0.5, most=0.6).set_random_state(0)({"blocks": [blocks]})["blocks"][0].above_air
     assert hazed[..., ::2].equal(airway_lung_tissue[..., ::2].float())
     lung = hazed[..., 1].flatten(1)
     assert lung.min() == 150 and lung.max() == pytest.approx(150 + 0.6 * 850)

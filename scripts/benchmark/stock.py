@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from monai import transforms
-from monai.data import CacheDataset, DataLoader, Dataset
+from monai.data import CacheDataset, DataLoader, Dataset, MetaTensor
 from torch import Tensor, nn
 
 from lungfusion.detection.scoring import Scoring
@@ -14,6 +14,7 @@ from lungfusion.networks.batch_norm import NarrowBatchNorm3d
 from lungfusion.networks.classifier import Classifier
 from lungfusion.networks.convolution import PaddedConv3d
 from lungfusion.networks.mfmpf.hierarchy import MFMPF, SliceModule
+from lungfusion.scans.scan import Scan
 from lungfusion.scans.views import NestedCubes, Views
 
 BATCH_SIZE = 32
@@ -123,10 +124,10 @@ def workers(device: torch.device) -> int:
     return min(14, usable_cores() - 1) if device.type == "cuda" else 0
 
 
-def training_loader(
-    image: Tensor, points: np.ndarray, views: Views, batch_size: int, device: torch.device
-) -> DataLoader:
+def training_loader(scan: Scan, views: Views, batch_size: int, device: torch.device) -> DataLoader:
     """Cubes are cached once, untimed. Each epoch turns, scales, blurs and adds noise to them."""
+    image = MetaTensor(scan.hu.T[None].astype("f4"), affine=torch.from_numpy(np.diag([-1, -1, 1, 1]) @ scan.affine))
+    points = scan.voxel_to_world(np.random.default_rng(0).uniform(0.15, 0.85, (256, 3)) * scan.size)
     to_views = CubeToViews(views)
     cube_at = cubes_by_spacing(image, points, views, to_views.side * 5 // 4)
     steps = [

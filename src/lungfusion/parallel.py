@@ -68,7 +68,7 @@ def parallel_map(
     else:
         threads = max(1, usable_cores() // workers)
         context = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(workers, context, _start_worker, (threads, context.Value("i", 0)))
+        pool = ProcessPoolExecutor(workers, context, _start_worker, (workers, threads, context.Value("i", 0)))
         try:
             yield from pool.map(function, items)
         except BrokenProcessPool as error:
@@ -84,11 +84,11 @@ def hide_header_values() -> None:
     warnings.filterwarnings("ignore", module="pydicom")
 
 
-def _start_worker(threads: int, started: Any) -> None:
+def _start_worker(workers: int, threads: int, started: Any) -> None:
     import torch
 
     with started.get_lock():
-        os.environ["LOCAL_RANK"] = str(started.value)
+        os.environ.update(LOCAL_RANK=str(started.value), LOCAL_WORLD_SIZE=str(workers))
         started.value += 1
     hide_header_values()
     torch.set_num_threads(threads)

@@ -25,7 +25,9 @@ augment: true
 slices_per_step: 1  # of each perspective
 fusion_steps: 24  # batches in each of four rounds
 mixed_precision: true
-compile_on_gpu: false
+resident_share: 0.6  # of a GPU's free memory; a store that needs more is sent a batch at a time
+cuda_graph: true  # replay each step on a GPU; it needs a fused optimizer, and a loss that never waits for the GPU
+compile_on_gpu: false  # faster steps, after a minute or two of compiling
 val_interval: 2
 val_negatives: 5000
 
@@ -57,6 +59,7 @@ network:
 trained_module: "$@network.slice_level"
 fits_fusion: "$@refit_fusion or not @initial_weights"
 store: {_target_: lungfusion.datasets.open_store, folder: "@dataset_dir"}
+resident: {_target_: lungfusion.datasets.keep_on_device, store: "@store", device: "@device", memory_share: "@resident_share"}
 
 train:  # the slice networks
   patients:
@@ -72,7 +75,7 @@ train:  # the slice networks
       - {_target_: lungfusion.transforms.RandLimitFieldd, store: "@train::patients", _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandMoveGridd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandThickSlicesd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.transforms.CropBlocksd, views: "@views"}
+      - {_target_: lungfusion.transforms.CropBlocksd, views: "@views", resident: "@resident"}
   preprocessing:  # on the device, a batch at a time; stock intensity transforms on "image" fit in here
     _target_: Compose
     transforms:
@@ -100,7 +103,7 @@ train:  # the slice networks
     device: "@device"
     max_epochs: "@epochs"
     train_data_loader: "@train::dataloader"
-    prepare_batch: {_target_: lungfusion.training.OnDevice, preprocessing: "@train::preprocessing"}
+    prepare_batch: {_target_: lungfusion.training.OnDevice, preprocessing: "@train::preprocessing", resident: "@resident"}
     network: "@trained_module"
     inferer: "@train::inferer"
     loss_function: {_target_: lungfusion.training.SummedCrossEntropy, modules: "$@network.perspective_level.groups"}
@@ -114,7 +117,7 @@ train:  # the slice networks
     train_handlers: "@train::handlers"
     decollate: false
     compile: "$@compile_on_gpu and @device.type == 'cuda'"
-    compile_kwargs: {mode: reduce-overhead}
+    iteration_update: {_target_: lungfusion.training.ReplayedStep, _disabled_: "$not @cuda_graph or @device.type != 'cuda'"}
 
 fusion:  # the perspective, volume and feature levels, on other patients
   patients:
@@ -130,7 +133,7 @@ fusion:  # the perspective, volume and feature levels, on other patients
       - {_target_: lungfusion.transforms.RandLimitFieldd, store: "@fusion::patients", _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandMoveGridd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandThickSlicesd, _disabled_: "$not @augment"}
-      - {_target_: lungfusion.transforms.CropBlocksd, views: "@views"}
+      - {_target_: lungfusion.transforms.CropBlocksd, views: "@views", resident: "@resident"}
   preprocessing:
     _target_: Compose
     transforms:
@@ -153,7 +156,7 @@ fusion:  # the perspective, volume and feature levels, on other patients
     _target_: lungfusion.training.FitFusionLevels
     _disabled_: "$not @fits_fusion"
     batches: "@fusion::dataset"
-    prepare_batch: {_target_: lungfusion.training.OnDevice, preprocessing: "@fusion::preprocessing"}
+    prepare_batch: {_target_: lungfusion.training.OnDevice, preprocessing: "@fusion::preprocessing", resident: "@resident"}
     inferer: "@train::inferer"
 
 validate:
@@ -172,6 +175,7 @@ validate:
     inferer: "@validate::inferer"
     batch_size: "@batch_size"
     max_negatives: "@val_negatives"
+    resident: "@resident"
 
 session:
   _target_: lungfusion.training.TrainingSession

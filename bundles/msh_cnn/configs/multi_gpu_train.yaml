@@ -3,4 +3,5 @@
 #     --config_file "['configs/train.yaml','configs/multi_gpu_train.yaml']"
 
 train::trainer::network: {_target_: lungfusion.training.distribute, network: "@trained_module", device: "@device"}
+train::trainer::iteration_update: null  # a CUDA graph would leave out the averaging of gradients
 finalize: ["$torch.distributed.destroy_process_group()"]

@@ -23,7 +23,9 @@ hard_negatives: 0.6  # the share of negatives drawn by their latest score
 augment: true
 paper_augmentation: false
 mixed_precision: true
-compile_on_gpu: false
+resident_share: 0.6  # of a GPU's free memory; a store that needs more is sent a batch at a time
+cuda_graph: true  # replay each step on a GPU; it needs a fused optimizer, and a loss that never waits for the GPU
+compile_on_gpu: false  # faster steps, after a minute or two of compiling
 val_interval: 2
 val_negatives: 5000
 
@@ -54,6 +56,7 @@ network:
   device: "@device"
 trained_module: {_target_: lungfusion.networks.WithPrefilter, network: "@network"}
 store: {_target_: lungfusion.datasets.open_store, folder: "@dataset_dir"}
+resident: {_target_: lungfusion.datasets.keep_on_device, store: "@store", device: "@device", memory_share: "@resident_share"}
 
 train:
   patients:
@@ -70,7 +73,7 @@ train:
       - {_target_: lungfusion.transforms.RandMoveGridd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandThickSlicesd, _disabled_: "$not @augment"}
       - {_target_: lungfusion.transforms.RandPaperMoved, _disabled_: "$not @paper_augmentation"}
-      - {_target_: lungfusion.transforms.CropBlocksd, views: "@views"}
+      - {_target_: lungfusion.transforms.CropBlocksd, views: "@views", resident: "@resident"}
   preprocessing:  # on the device, a batch at a time; stock intensity transforms on "image" fit in here
     _target_: Compose
     transforms:
@@ -99,7 +102,7 @@ train:
     device: "@device"
     max_epochs: "@epochs"
     train_data_loader: "@train::dataloader"
-    prepare_batch: {_target_: lungfusion.training.OnDevice, preprocessing: "@train::preprocessing"}
+    prepare_batch: {_target_: lungfusion.training.OnDevice, preprocessing: "@train::preprocessing", resident: "@resident"}
     network: "@trained_module"
     inferer: "@train::inferer"
     loss_function: {_target_: lungfusion.training.SummedCrossEntropy}
@@ -113,7 +116,7 @@ train:
     train_handlers: "@train::handlers"
     decollate: false
     compile: "$@compile_on_gpu and @device.type == 'cuda'"
-    compile_kwargs: {mode: reduce-overhead}
+    iteration_update: {_target_: lungfusion.training.ReplayedStep, _disabled_: "$not @cuda_graph or @device.type != 'cuda'"}
 
 validate:
   patients:
@@ -131,6 +134,7 @@ validate:
     inferer: "@validate::inferer"
     batch_size: "@batch_size"
     max_negatives: "@val_negatives"
+    resident: "@resident"
 
 session:
   _target_: lungfusion.training.TrainingSession

@@ -4,6 +4,7 @@ from lungfusion.public import import_on_use
 
 PUBLIC = {
     "open_store": "store",
+    "keep_on_device": "resident",
     "select_part": "splits",
 }
 __getattr__ = import_on_use(__name__, PUBLIC)

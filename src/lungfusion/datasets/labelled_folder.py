@@ -7,9 +7,9 @@ from pathlib import Path
 from lungfusion.datasets.inventory import note
 from lungfusion.datasets.labelled_scans import points_jobs
 from lungfusion.datasets.labels.names import listed
-from lungfusion.datasets.prepare import build_store
 from lungfusion.datasets.settings import Source
 from lungfusion.datasets.store import Store, close_volumes, open_store
+from lungfusion.datasets.writing import build_store
 from lungfusion.errors import InputError
 from lungfusion.scratch import scratch_folder
 

@@ -1,45 +1,21 @@
 """Seeded synthetic chests, so that the whole pipeline runs without any download."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from lungfusion.datasets.case import FINDING, Case, Job
-from lungfusion.datasets.settings import PhantomSettings, Source
-from lungfusion.files import read_yaml
+from lungfusion.datasets.case import FINDING
 from lungfusion.scans.lesion import MASS_MM, Lesion, cropped
-from lungfusion.scans.reader import read_scan
 from lungfusion.scans.scan import AIR_HU, Array, Scan, Volume
-from lungfusion.scans.volume_files import write_volume_file
 
 FIELD_MM = np.array([200.0, 150.0, 130.0])
 LUNG_HU, TISSUE_HU, BONE_HU = -860, 40, 500
 TEXTURES = ("solid", "ground_glass", "wall_attached", "solid")
-FORMATS = (".mha", ".nii", ".nrrd")
 VESSEL_GENERATIONS = 5
 Placed = tuple[list[float | str], Lesion]
 """A row of the phantom's table, and its outline."""
-
-
-def phantom_jobs(settings_file: Path, source: Source) -> list[Job]:
-    settings = PhantomSettings(**read_yaml(settings_file))
-    has_mass = np.diff(np.floor(np.arange(settings.patients + 1) * settings.masses + 1e-9)) > 0
-    return [partial(_through_a_file, settings.seed, index, bool(mass)) for index, mass in enumerate(has_mass)]
-
-
-def _through_a_file(seed: int, index: int, mass: bool) -> Iterator[Case]:
-    scan, table, lesions = make_outlined_phantom(seed, index, mass=mass)
-    with TemporaryDirectory() as folder:
-        path = Path(folder, scan.seriesuid + FORMATS[index % len(FORMATS)])
-        write_volume_file(path, scan)
-        upright = [replace(lesion, mask=lesion.mask.upright()) for lesion in lesions]
-        yield Case(read_scan(path), scan.seriesuid, "scan", table[table.texture != "mass"], lesions=upright)
 
 
 def make_phantom(seed: int, index: int = 0, *, mass: bool = False) -> tuple[Scan, pd.DataFrame]:

@@ -1,5 +1,6 @@
 """The prepared store: a few tables, and one memory-mapped array for each volume."""
 
+import sys
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -17,7 +18,7 @@ from lungfusion.scans.scan import Acquisition, Array, Scan, Volume
 
 STORE_FORMAT = 2  # format 1 has no lesions
 TABLES = ("nodules", "excluded", "candidates", "sites", "lesions")
-OPEN_VOLUMES = 200  # each holds a file descriptor
+OPEN_FILES = 10_000  # each mapped array holds one; LUNA16 has 888 volumes, and the usual limit is 1,024
 MIN_OUTLINED_PATIENTS = 10  # fewer leave a validation or test part with next to none
 
 
@@ -73,17 +74,17 @@ class Store:
 
     def scan(self, volume: int) -> Scan:
         name, affine = self._files[volume]
-        return Scan(_mapped(self.folder / "volumes" / f"{name}.npy"), affine, **self._headers[volume])
+        return Scan(_mapped(f"{self.folder}/volumes/{name}.npy"), affine, **self._headers[volume])
 
     def weights(self, volume: int) -> Volume:
         """A donor's blending weights."""
         name, affine = self._files[volume]
-        return Volume(_mapped(self.folder / "volumes" / f"{name}.weights.npy"), affine)
+        return Volume(_mapped(f"{self.folder}/volumes/{name}.weights.npy"), affine)
 
     def lesion(self, row: int) -> Lesion:
         """The outline and type in this row of `lesions`."""
         volume, number, kind, *start = (int(self.lesions.at[row, key]) for key in ("volume", "number", "type", *"ijk"))
-        mask = _mapped(self.folder / "volumes" / f"{self.volumes.masks[volume]}.mask{number}.npy")
+        mask = _mapped(f"{self.folder}/volumes/{self.volumes.masks[volume]}.mask{number}.npy")
         affine = self._files[volume][1].copy()
         affine[:3, 3] += affine[:3, :3] @ start
         return Lesion(Volume(np.array(mask), affine), LESION_TYPES[kind] if kind >= 0 else None)
@@ -104,8 +105,21 @@ class Store:
         }
 
 
-@lru_cache(OPEN_VOLUMES)
-def _mapped(path: Path) -> Array:
+def _allow_open_files() -> int:
+    """Raise the process's own limit towards `OPEN_FILES`, as far as the system lets it."""
+    if sys.platform == "win32":  # it has no such limit
+        return OPEN_FILES
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+    if 0 <= soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    return allowed
+
+
+@lru_cache(_allow_open_files() // 2)
+def _mapped(path: str) -> Array:
     try:
         return np.asarray(np.load(path, mmap_mode="r"))
     except (FileNotFoundError, ValueError, EOFError) as error:

@@ -32,7 +32,7 @@ from lungfusion.scans.scan import Array, Scan, require_inside
 from lungfusion.scans.views import Views, build_views
 from lungfusion.tables import XYZ
 
-BATCH_SIZE = {"cpu": 64, "cuda": 512}
+BATCH_SIZE = {"cpu": 64, "cuda": 1024}
 MAX_CANDIDATES_PER_SCAN = 50_000
 MAX_DEPTH = 5  # times `candidates_per_scan`
 LAST_RANKS = 100

@@ -13,6 +13,9 @@ from torch import Tensor
 
 from lungfusion.detection.scoring import Decide
 from lungfusion.networks.classifier import Classifier
+from lungfusion.networks.replay import Replayed
+
+CUDA_BATCH = 128
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,24 @@ class Engines:
 
 
 def torch_engines(network: Classifier) -> Engines:
-    return Engines(network.eval().decisions, network.prefilter, next(network.parameters()).device)
+    device = next(network.eval().parameters()).device
+    if device.type == "cuda":
+        return Engines(CudaEngine(network.decisions, device), CudaEngine(network.prefilter, device), device)
+    return Engines(network.decisions, network.prefilter, device)
+
+
+class CudaEngine:
+    """Batches of one size, so that their kernels are chosen and recorded once."""
+
+    def __init__(self, decide: Decide, device: torch.device) -> None:
+        self._replayed = Replayed(lambda views: [decide(views)], device)
+        self._lock = threading.Lock()
+
+    @torch.inference_mode()
+    def __call__(self, views: Tensor) -> Tensor:
+        filled = torch.cat([views, views.new_zeros(-len(views) % CUDA_BATCH, *views.shape[1:])])
+        with self._lock:
+            return torch.cat([self._replayed(batch)[0] for batch in filled.split(CUDA_BATCH)])[: len(views)]
 
 
 def openvino_engines(network: Path, prefilter: Path | None) -> Engines:

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lungfusion.scans.scan import Array
+
 
 def _centred(count: int, field: float) -> Tensor:
     return (torch.arange(count) - (count - 1) / 2) * (field / count)
@@ -25,6 +27,11 @@ class Views:
     def offsets(self) -> Tensor:
         """The x, y, z offset of every input value: the network's input shape, then 3."""
         raise NotImplementedError
+
+    @cached_property
+    def reach(self) -> Array:
+        """The largest offset along x, y and z."""
+        return self.offsets.abs().flatten(0, -2).amax(0).numpy()
 
     def describe(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **asdict(self)}

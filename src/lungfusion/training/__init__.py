@@ -5,7 +5,8 @@ from lungfusion.public import import_on_use
 PUBLIC = {
     "DrawnBatches": "batches",
     "ScoredBatches": "batches",
-    "batch_loader": "batches",
+    "batch_loader": "loading",
+    "ReplayedStep": "replayed_step",
     "OnDevice": "engine_parts",
     "MixedPrecision": "engine_parts",
     "SummedCrossEntropy": "engine_parts",

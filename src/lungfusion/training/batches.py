@@ -1,17 +1,17 @@
 """Data sets whose items are whole batches."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from ignite.distributed import get_rank
+from ignite.distributed import get_rank, get_world_size
 from monai.transforms import Compose
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
 from lungfusion.datasets.store import Store
 from lungfusion.errors import InputError
-from lungfusion.locations import usable_cores
 from lungfusion.scans.sampler import offset_frames
 from lungfusion.scans.scan import Array
 from lungfusion.scans.views import Views
@@ -21,7 +21,14 @@ from lungfusion.transforms.batch import Batch
 UNSEEN_SCORES = (0.05, 0.4)  # of an extra candidate, and of one of the finder's best
 
 
-class _Batches(Dataset[Batch]):
+class Draw(NamedTuple):
+    """All that a worker needs to know to make a batch, so that it can outlive an epoch."""
+
+    places: Array
+    seed: int
+
+
+class Batches(Dataset[Batch], ABC):
     def __init__(self, store: Store, candidates: pd.DataFrame, views: Views, transform: Compose) -> None:
         self.store, self.views, self.transform = store, views, transform
         self.rows = candidates.index.to_numpy()
@@ -30,8 +37,15 @@ class _Batches(Dataset[Batch]):
         self._diameters = (candidates.diameter_mm * candidates.centred).to_numpy()
         self._is_crop = (store.volumes.kind == "crop").loc[self._volumes].to_numpy()
 
-    def _load(self, places: Array, seed: int) -> Batch:
-        scans = [self.store.scan(volume) for volume in self._volumes[places]]
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def draw(self, step: int) -> Draw: ...
+
+    def __getitem__(self, step: int | Draw) -> Batch:
+        places, seed = step if isinstance(step, Draw) else self.draw(step)
+        scans = [self.store.scan(volume) for volume in self._volumes[places].tolist()]
         batch = {
             "scan": scans,
             "point": self._points[places],
@@ -45,7 +59,7 @@ class _Batches(Dataset[Batch]):
         return self.transform.set_random_state(seed)(batch)
 
 
-class DrawnBatches(_Batches):
+class DrawnBatches(Batches):
     """Random batches with a fixed share of nodules. Each depends only on the seed, the epoch and its place.
 
     `hard_negatives` is the share of negatives drawn in proportion to their latest score.
@@ -93,35 +107,30 @@ class DrawnBatches(_Batches):
     def __len__(self) -> int:
         return self.steps
 
-    def __getitem__(self, step: int) -> Batch:
+    def draw(self, step: int) -> Draw:
         rng = np.random.default_rng([self.seed, get_rank(), self._epoch, step])
         count = int(np.clip(round(self.batch_size * self.nodule_share), 1, self.batch_size - 1))
         others = np.searchsorted(self._cumulative, rng.uniform(0, self._cumulative[-1], self.batch_size - count))
-        return self._load(
-            np.concatenate([rng.choice(self._nodules, count), self._others[others]]), int(rng.integers(2**31))
-        )
+        return Draw(np.concatenate([rng.choice(self._nodules, count), self._others[others]]), int(rng.integers(2**31)))
 
 
-class ScoredBatches(_Batches):
-    """For validation: all the nodules among the finder's best, and `max_negatives` of the rest."""
+class ScoredBatches(Batches):
+    """For validation: all the nodules among the finder's best, and `max_negatives` of the rest.
+
+    Several processes each score an equal share.
+    """
 
     def __init__(self, *, store: Store, views: Views, transform: Compose, batch_size: int, max_negatives: int) -> None:
         candidates = store.candidates[store.candidates.scored & store.candidates.trained]
         negatives = candidates[candidates["class"] == 0]
         candidates = candidates.drop(negatives.sample(frac=1, random_state=0).index[max_negatives:])
         super().__init__(store, candidates, views, transform)
-        self.batch_size = batch_size
+        self.batch_size, processes = batch_size, get_world_size()
+        nodules_first = np.argsort(-self.labels, kind="stable")[: len(self.rows) // processes * processes]
+        self._share = np.sort(nodules_first[get_rank() :: processes])
 
     def __len__(self) -> int:
-        return -(-len(self.rows) // self.batch_size)
+        return -(-len(self._share) // self.batch_size)
 
-    def __getitem__(self, step: int) -> Batch:
-        return self._load(np.arange(step * self.batch_size, min((step + 1) * self.batch_size, len(self.rows))), 0)
-
-
-def batch_loader(dataset: Dataset[Batch], device: torch.device, workers: int | None = None) -> DataLoader[Batch]:
-    """On a GPU, workers crop the scans ahead of it. On a CPU they would only take cores from the network."""
-    gpus = torch.cuda.device_count() if device.type == "cuda" else 0
-    if workers is None:
-        workers = min(14, usable_cores() // gpus - 1) if gpus else 0
-    return DataLoader(dataset, batch_size=None, num_workers=max(workers, 0), pin_memory=gpus > 0)
+    def draw(self, step: int) -> Draw:
+        return Draw(self._share[step * self.batch_size : (step + 1) * self.batch_size], 0)

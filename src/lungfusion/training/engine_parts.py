@@ -13,7 +13,9 @@ from monai.transforms import Compose
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lungfusion.datasets.resident import Resident
 from lungfusion.networks.devices import has_fast_bfloat16
+from lungfusion.scans.crops import upload
 from lungfusion.training.batches import DrawnBatches
 from lungfusion.transforms.batch import Batch
 
@@ -25,11 +27,13 @@ class OnDevice(PrepareBatch):
     """Move a batch's blocks to the device, and run `preprocessing` there."""
 
     preprocessing: Compose
+    resident: Resident | None = None
 
     def __call__(  # type: ignore[override]
         self, batchdata: Batch, device: torch.device, non_blocking: bool = False
     ) -> tuple[Tensor, Tensor]:
-        moved = {"blocks": batchdata["blocks"].to(device), "label": batchdata["label"].to(device, non_blocking=True)}
+        blocks = batchdata["blocks"].to(device, self.resident.voxels if self.resident else None)
+        moved = {"blocks": blocks, "label": upload(batchdata["label"], device)}
         batch: Any = self.preprocessing.set_random_state(batchdata["seed"] + 1)(batchdata | moved)
         return batch["image"].as_subclass(Tensor), batch["label"]
 

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from lungfusion.networks.mfmpf.hierarchy import MFMPF
 from lungfusion.parallel import progress
-from lungfusion.training.batches import DrawnBatches, batch_loader
+from lungfusion.training.batches import DrawnBatches
 from lungfusion.training.engine_parts import CosineSchedule, MixedPrecision, OnDevice, SummedCrossEntropy
+from lungfusion.training.loading import batch_loader
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,12 +53,14 @@ class FitFusionLevels:
     @torch.no_grad()
     def _slice_scores(self, network: MFMPF, device: torch.device) -> tuple[Tensor, Tensor]:
         network.eval()
-        scores, labels = [], []
+        loader, scores, labels = batch_loader(self.batches, device), [], []
         for number in progress(range(self.rounds), "fusion scores", self.rounds):
             self.batches.start_epoch(number)
-            for batch in batch_loader(self.batches, device):
-                image, _ = self.prepare_batch(batch, device)
-                scores.append(self.inferer(image, network.slice_level).cpu())
+            logits, rows = [], []
+            for batch in loader:
+                logits.append(self.inferer(self.prepare_batch(batch, device)[0], network.slice_level))
                 labels.append(batch["label"].clone())
-                self.batches.remember(batch["row"], scores[-1].mean(dim=1))
+                rows.append(batch["row"].clone())
+            scores.append(torch.cat(logits).cpu())
+            self.batches.remember(torch.cat(rows), scores[-1].mean(dim=1))
         return torch.cat(scores), torch.cat(labels)

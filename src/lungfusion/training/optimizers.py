@@ -49,7 +49,7 @@ class ConvolutionMuon(torch.optim.AdamW):
             ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
             matrices = ahead.reshape(layer.groups, len(weight) // layer.groups, -1)
             size = ADAM_UPDATE_SIZE * max(matrices.shape[1:]) ** 0.5
-            weight.mul_(1 - rate * decay).sub_(_orthogonalised(matrices).view(weight.shape), alpha=rate * size)
+            weight.mul_(1 - rate * decay).sub_(_orthogonalised(matrices).view(weight.shape) * (rate * size))
             weight.grad = None  # so that AdamW passes over it
         return super().step(closure)
 

@@ -9,7 +9,7 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from lungfusion.scans.lesion_grids import split_answer
-from lungfusion.training.batches import batch_loader
+from lungfusion.training.loading import batch_loader
 from lungfusion.training.outline_loss import soft_dice
 from lungfusion.training.patches import DrawnPatches, PatchesOnDevice
 

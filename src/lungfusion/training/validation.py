@@ -7,18 +7,27 @@ from monai.inferers import Inferer
 from monai.transforms import Compose
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from lungfusion.datasets.resident import Resident
 from lungfusion.datasets.store import Store
 from lungfusion.scans.views import Views
-from lungfusion.training.batches import ScoredBatches, batch_loader
+from lungfusion.training.batches import ScoredBatches
 from lungfusion.training.engine_parts import OnDevice
+from lungfusion.training.loading import batch_loader
 from lungfusion.transforms.sampling import CropBlocksd, SampleViewsd, Windowd
 
 
 def build_validator(
-    *, patients: Store, views: Views, network: torch.nn.Module, inferer: Inferer, batch_size: int, max_negatives: int
+    *,
+    patients: Store,
+    views: Views,
+    network: torch.nn.Module,
+    inferer: Inferer,
+    batch_size: int,
+    max_negatives: int,
+    resident: Resident | None = None,
 ) -> SupervisedEvaluator | None:
     """Its key metric is average precision. The candidates are read as a detector reads them, without augmentation."""
-    device, loading = next(network.parameters()).device, Compose([CropBlocksd(views)])
+    device, loading = next(network.parameters()).device, Compose([CropBlocksd(views, resident)])
     batches = ScoredBatches(
         store=patients, views=views, transform=loading, batch_size=batch_size, max_negatives=max_negatives
     )
@@ -27,7 +36,7 @@ def build_validator(
     return SupervisedEvaluator(
         device=device,
         val_data_loader=batch_loader(batches, device),
-        prepare_batch=OnDevice(Compose([SampleViewsd(views), Windowd(views)])),
+        prepare_batch=OnDevice(Compose([SampleViewsd(views), Windowd(views)]), resident),
         network=network,
         inferer=inferer,
         key_val_metric={"val_average_precision": ranking_metric("average_precision")},

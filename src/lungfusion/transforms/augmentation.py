@@ -1,5 +1,6 @@
 """Augmentation. Ours treats both classes alike; the MSH-CNN paper's, at the end, touches only nodules."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lungfusion.datasets.store import Store
+from lungfusion.scans.crops import Blocks, upload
 from lungfusion.scans.scan import AIR_HU, Array, Scan
 from lungfusion.tables import XYZ
 from lungfusion.transforms.batch import Batch
@@ -111,20 +113,35 @@ class RandHazed(Randomizable, Transform):
     unevenness: float = 0.15
 
     def __call__(self, data: Batch) -> Batch:
-        blocks = data["blocks"]
-        voxels = blocks.above_air.to(torch.float32, copy=True)
-        if not len(rows := np.flatnonzero(self.R.uniform(size=len(voxels)) < self.prob)):
-            return data
-        level, spread = self.R.uniform(size=(2, len(rows), 1, 1, 1, 1))
-        knots = self.most * level**1.5 + self.unevenness * spread * self.R.normal(size=(len(rows), 1, 5, 5, 5))
-        coarse = torch.from_numpy(knots).float().to(voxels.device, non_blocking=True)
+        count = _count(data["blocks"])
+        is_hazy = self.R.uniform(size=count) < self.prob
+        level, spread = self.R.uniform(size=(2, count, 1, 1, 1, 1))
+        knots = self.most * level**1.5 + self.unevenness * spread * self.R.normal(size=(count, 1, 5, 5, 5))
+        stacks = [self._hazed(blocks, is_hazy[rows], knots[rows]) for blocks, rows in _with_rows(data["blocks"])]
+        return data | {"blocks": stacks}
+
+    def _hazed(self, blocks: Blocks, is_hazy: Array, knots: Array) -> Blocks:
+        if not is_hazy.any():
+            return blocks
+        voxels = blocks.above_air
+        coarse = upload(knots[is_hazy].astype(np.float32), voxels.device)
         shares = functional.interpolate(coarse, voxels.shape[1:], mode="trilinear", align_corners=True)[:, 0]
-        chosen = torch.from_numpy(rows).to(voxels.device, non_blocking=True)
-        clear = voxels[chosen]
-        # Airways, and the padding, stay air.
-        air = (-AIR_HU - clear).clamp_(min=0) * (clear / AIRWAY_ABOVE_AIR_HU).clamp_(max=1)
-        voxels[chosen] = clear.addcmul_(shares.clamp_(0, self.most), air)
-        return data | {"blocks": replace(blocks, above_air=voxels)}
+        chosen = upload(np.flatnonzero(is_hazy), voxels.device)
+        clear = voxels.index_select(0, chosen)
+        air = (-AIR_HU - clear).clamp_(min=0) * (clear / AIRWAY_ABOVE_AIR_HU).clamp_(max=1)  # airways stay air
+        hazy = clear.addcmul_(shares.clamp_(0, self.most), air)
+        return replace(blocks, above_air=voxels.index_copy(0, chosen, hazy))
+
+
+def _count(stacks: Sequence[Blocks]) -> int:
+    return sum(len(blocks.above_air) for blocks in stacks)
+
+
+def _with_rows(stacks: Sequence[Blocks]) -> Iterator[tuple[Blocks, slice]]:
+    """Each stack, and its samples' places in the batch."""
+    end = 0
+    for blocks in stacks:
+        yield blocks, slice(end, end := end + len(blocks.above_air))
 
 
 @dataclass(eq=False)
@@ -139,25 +156,29 @@ class RandScannerd(Randomizable, Transform):
     offset_hu: float = 30.0
 
     def __call__(self, data: Batch) -> Batch:
-        blocks = data["blocks"]
-        voxels = blocks.above_air.float()
-        count = len(voxels)
+        stacks = data["blocks"]
+        count, device = _count(stacks), stacks[0].above_air.device
 
-        def each(low: float, high: float, prob: float) -> Tensor:
-            values = self.R.uniform(low, high, count) * (self.R.uniform(size=count) < prob)
-            return torch.from_numpy(values).float().to(voxels.device, non_blocking=True).view(-1, 1, 1, 1)
+        def each(low: float, high: float, prob: float) -> Array:
+            return self.R.uniform(low, high, count) * (self.R.uniform(size=count) < prob)
 
-        generator = torch.Generator(voxels.device).manual_seed(int(self.R.randint(2**31)))
-        noise = torch.randn(voxels.shape[1:], generator=generator, device=voxels.device)
         # Thin slices can be thickened a good deal; thick ones are as often sharpened.
-        thin = blocks.spacing[:, 2].view(-1, 1, 1, 1) < 1.9
-        voxels = _three_taps(voxels, 1, torch.where(thin, each(0, 0.33, 0.5), each(-0.15, 0.1, 0.5)))
-        in_plane = each(-self.sharpen, self.blur, 0.7)
-        deviation = each(0, self.noise_hu, 0.6) * (1 + each(1, 1, self.low_dose))
-        voxels.addcmul_(deviation / (1 - 2 * in_plane.clamp(max=0)), noise)
-        voxels = _three_taps(_three_taps(voxels, 2, in_plane), 3, in_plane)
-        voxels.add_(each(-self.offset_hu, self.offset_hu, 0.5)).clamp_(min=0)
-        return data | {"blocks": replace(blocks, above_air=voxels)}
+        if_thin, if_thick, in_plane = each(0, 0.33, 0.5), each(-0.15, 0.1, 0.5), each(-self.sharpen, self.blur, 0.7)
+        deviation = each(0, self.noise_hu, 0.6) * (1 + each(1, 1, self.low_dose)) / (1 - 2 * in_plane.clip(max=0))
+        drawn = np.array([if_thin, if_thick, in_plane, deviation, each(-self.offset_hu, self.offset_hu, 0.5)], "f4")
+        strengths = upload(drawn, device)[..., None, None, None]
+        generator = torch.Generator(device if device.type == "cuda" else "cpu").manual_seed(int(self.R.randint(2**31)))
+        noise = torch.randn(max(blocks.above_air[0].numel() for blocks in stacks), generator=generator, device=device)
+        return data | {"blocks": [_scanned(blocks, strengths[:, rows], noise) for blocks, rows in _with_rows(stacks)]}
+
+
+def _scanned(blocks: Blocks, strengths: Tensor, noise: Tensor) -> Blocks:
+    if_thin, if_thick, in_plane, deviation, offset = strengths
+    is_thin = blocks.spacing[:, 2, None, None, None] < 1.9
+    voxels = _three_taps(blocks.above_air, 1, torch.where(is_thin, if_thin, if_thick))
+    voxels.addcmul_(deviation, noise[: voxels[0].numel()].view(voxels.shape[1:]))
+    voxels = _three_taps(_three_taps(voxels, 2, in_plane), 3, in_plane)
+    return replace(blocks, above_air=voxels.add_(offset).clamp_(min=0))
 
 
 def _three_taps(voxels: Tensor, axis: int, side: Tensor) -> Tensor:
@@ -193,6 +214,6 @@ class RandPaperNoised(Randomizable, Transform):
     def __call__(self, data: Batch) -> Batch:
         image = data["image"]
         generator = torch.Generator(image.device).manual_seed(int(self.R.randint(2**31)))
-        copies = torch.from_numpy(self.R.randint(108, size=len(image)) > 0).to(image.device)
+        copies = upload(self.R.randint(108, size=len(image)) > 0, image.device)
         deviation = self.variance**0.5 * (data["label"].flatten() * copies).view(-1, *[1] * (image.ndim - 1))
         return data | {"image": image + deviation * torch.randn(image.shape, generator=generator, device=image.device)}

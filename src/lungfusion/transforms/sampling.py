@@ -6,23 +6,27 @@ import numpy as np
 import torch
 from monai.transforms import Randomizable, Transform
 
+from lungfusion.datasets.resident import Resident
 from lungfusion.scans import sampler
+from lungfusion.scans.crops import crop_around, upload
 from lungfusion.scans.views import Views
 from lungfusion.transforms.batch import Batch
 
 
 @dataclass(eq=False)
 class CropBlocksd(Transform):
-    """The last step on the host: replace `scan`, `point` and `frame` with one stack of native voxels."""
+    """The last step on the host: replace `scan`, `point` and `frame` with native voxels. It reorders the samples."""
 
     views: Views
+    resident: Resident | None = None
 
     def __call__(self, data: Batch) -> Batch:
-        crops = sampler.crop_around(data["scan"], data["point"], data["frame"], self.views)
+        find_start = self.resident.find_start if self.resident else None
+        crops, order = crop_around(data["scan"], data["point"], data["frame"], self.views.reach, find_start)
         return {
-            "blocks": sampler.stack(crops, data["point"], data["frame"]),
-            "label": torch.from_numpy(data["label"])[:, None],
-            "row": torch.from_numpy(data["row"]),
+            "blocks": crops,
+            "label": torch.from_numpy(data["label"][order])[:, None],
+            "row": torch.from_numpy(data["row"][order]),
             "seed": data["seed"],
         }
 
@@ -34,7 +38,8 @@ class SampleViewsd(Transform):
     views: Views
 
     def __call__(self, data: Batch) -> Batch:
-        return data | {"image": sampler.sample(data["blocks"], self.offsets(), nearest=self.views.nearest)}
+        offsets = upload(self.offsets(), data["blocks"][0].above_air.device)
+        return data | {"image": sampler.sample(data["blocks"], offsets, nearest=self.views.nearest)}
 
     def offsets(self) -> torch.Tensor:
         return self.views.offsets
@@ -47,9 +52,9 @@ class RandSampleSlicesd(SampleViewsd, Randomizable):
     slices: int
 
     def offsets(self) -> torch.Tensor:
-        by_perspective = self.views.offsets.unflatten(0, (3, -1))
+        by_perspective = self.views.offsets.unflatten(0, (3, -1)).numpy()
         chosen = np.sort(self.R.permutation(by_perspective.shape[1])[: self.slices])
-        return by_perspective[:, chosen].flatten(0, 1)
+        return torch.from_numpy(by_perspective.take(chosen, axis=1)).flatten(0, 1)
 
 
 @dataclass(eq=False)
