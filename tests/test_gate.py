@@ -1,6 +1,8 @@
 """The promotion policy, with stand-ins whose scores are known."""
 
 import json
+import select
+import socket
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -153,6 +155,14 @@ def test_models_shows_each_decision_and_compares_only_on_the_frozen_set(client, 
     assert "CPM 1.000 on test set bbb, which is not the frozen one; too few scans" in shown and "0.123" not in shown
 
 
+def test_another_teams_model_is_refused(client, cli):
+    Path("theirs").mkdir(), Path("theirs/MLmodel").touch()
+    client.create_model_version("ours", str(Path("theirs").resolve()))
+    assert "is not a lungfusion model" in cli("export", "models:/ours/3", "-o", "zoo").error()
+
+
 def test_unity_catalog_is_refused_before_any_connection(cli, monkeypatch):
-    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "uc:http://127.0.0.1:1")
-    assert "Unity Catalog cannot" in cli("models").error()
+    with socket.create_server(("127.0.0.1", 0)) as catalog:
+        monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"uc:http://127.0.0.1:{catalog.getsockname()[1]}")
+        assert "Unity Catalog cannot" in cli("models").error()
+        assert select.select([catalog], [], [], 0)[0] == []

@@ -12,6 +12,7 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from lungfusion.errors import InputError, root_cause
 from lungfusion.tracking.connection import connect, storage_fault, tracking_uri
@@ -47,11 +48,12 @@ def registry(subject: str) -> Iterator[MlflowClient]:
 
 
 def download_package(uri: str, folder: Path) -> Path:
+    """Without the logged code, whose hundreds of files are a request each."""
     with registry(uri):
-        package = Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)), "artifacts", PACKAGE_ARTIFACT)
-    if not package.is_dir():
-        raise InputError(f"{uri}: is not a lungfusion model; register one with `lungfusion register`")
-    return package
+        files, package = get_artifact_repository(uri), f"artifacts/{PACKAGE_ARTIFACT}"
+        if not files.list_artifacts(package):
+            raise InputError(f"{uri}: is not a lungfusion model; register one with `lungfusion register`")
+        return Path(files.download_artifacts(package, str(folder)))
 
 
 def versions_of(client: MlflowClient, name: str | None = None) -> list[ModelVersion]:
