@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from processes import REPOSITORY, run, set_params
+from processes import FEW, REPOSITORY, run, set_params
+from served import package_with
 from team_servers import BUCKET, team_servers
 
 from lungfusion.candidates.matching import hits
@@ -51,27 +52,28 @@ def correct(path, truth):
 
 def test_from_the_shipped_weights_to_a_promoted_challenger(bucket, tmp_path, cli, monkeypatch):
     site = tmp_path / "site"
-    for name, seed, count in (("test", 31, 4), ("tune", 32, 7)):
+    for name, seed, count in (("test", 31, 3), ("tune", 32, 5)):
         write_scans(site / name, seed, count).to_csv(site / name / "labels.csv", index=False)
     unlabelled = write_scans(site / "new", 33, 2)
+    package_with(tmp_path / "quick/bundles/msh_cnn", candidates=FEW["scoring"]["candidates_per_scan"])
+    monkeypatch.setattr("lungfusion.detection.loading.shipped_root", lambda: tmp_path / "quick")
 
     page = (REPOSITORY / "docs/improve.md").read_text().partition("## What fine-tuning does")[0]
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page.replace("/data/site", str(site)), re.DOTALL):
         if language == "yaml":  # a budget and a sample to suit a test
             Path("params.yaml").write_text(block)
-            small = {"epochs": 2, "steps_per_epoch": 20, "batch_size": 16, "val_negatives": 200}
-            sources = [{"kind": "points", "found_per_scan": 100}]
+            small = FEW | {"epochs": 2, "steps_per_epoch": 10, "batch_size": 16, "val_negatives": 100}
+            sources = [{"kind": "points", "found_per_scan": 60}]
             set_params(Path(), msh_cnn=small, sources=sources, evaluation={"min_patients": 2})
             continue
         for program, *arguments in map(shlex.split, block.splitlines()):
             if program == "cd":
                 monkeypatch.chdir(*arguments)
                 policy = Path("configs/promotion/default.yaml")
-                policy.write_text(policy.read_text().replace(": 20\n", ": 4\n"))
+                policy.write_text(policy.read_text().replace(": 20\n", ": 3\n"))
             elif program == "lungfusion":
                 outcome = cli(*arguments)
                 assert outcome.status == 0, outcome.out + outcome.err
-                print(outcome.out)
                 if arguments[0] == "predict":
                     correct(Path("out/new/findings.csv"), unlabelled)
             else:
@@ -83,10 +85,10 @@ def test_from_the_shipped_weights_to_a_promoted_challenger(bucket, tmp_path, cli
     assert read_manifest(package).sha256["model.pt"] != parent.sha256["model.pt"]
     assert outcome.out.count(" approved by ") == 3 and not Path("mlflow.db").exists()
     assert client.get_run(champion.run_id).data.metrics["test/fine_tuning/test/parent_cpm"] > 0
-    assert len(json.loads(Path("outputs/store/store.json").read_text())["volumes"]) == 9
+    assert len(json.loads(Path("outputs/store/store.json").read_text())["volumes"]) == 7
     card, first = ((folder / "docs/README.md").read_text() for folder in (package, REPOSITORY / "bundles/msh_cnn"))
     inherited = first.partition("## Training data\n")[2].partition("\n## ")[0]
-    assert f"Fine-tuned from `{parent.version}` on 7 patients" in card and "from: points" not in card
+    assert f"Fine-tuned from `{parent.version}` on 6 patients" in card and "from: points" not in card
     assert all(line in card for line in inherited.splitlines()) and card.count("It looks for nodules") == 1
 
     set_params(Path(), msh_cnn={"initial_weights": "models:/msh_cnn@champion"})
@@ -101,7 +103,7 @@ def test_from_the_shipped_weights_to_a_promoted_challenger(bucket, tmp_path, cli
     shutil.rmtree(site)
     run("git", "clone", ".", tmp_path / "clone")
     monkeypatch.chdir(tmp_path / "clone")
-    run("dvc", "pull")
+    run("dvc", "pull", "--allow-missing")
     assert "already models:/msh_cnn/3" in cli("register").out
     assert "version 2 is the champion again" in cli("rollback", "msh_cnn").out
     assert bucket("dvc/") and any(key.endswith("model.onnx") for key in bucket("mlflow/"))

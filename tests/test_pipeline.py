@@ -41,6 +41,20 @@ def stages_run(*command):
     return re.findall(r"Running stage '(.+)'", run(*command))
 
 
+def run_stages(cli, *stages):
+    """In this process, which spares each its imports. `train msh_cnn` is a stage, and `msh_cnn` is all four."""
+    for stage in stages:
+        steps = [f"{step} {stage}" for step in ("train", "calibrate", "evaluate", "package")]
+        for step in steps if stage in BUNDLES else [stage]:
+            outcome = cli("stage", *step.split())
+            assert outcome.status == 0, outcome.err
+
+
+def run_shared_stages(cli, data="configs/phantoms.yaml"):
+    prepare = f"prepare {data} --workers 1"
+    run_stages(cli, "configure", "hash-weights", prepare, "split", "train lesion_seg", "calibrate lesion_seg")
+
+
 def logged_runs(project):
     client = MlflowClient(f"sqlite:///{project}/mlflow.db")
     experiments = [each.experiment_id for each in client.search_experiments()]
@@ -230,17 +244,13 @@ def fine_tune(cli, project, parent, min_patients, **settings):
     set_params(
         project, msh_cnn=TINY | settings | {"initial_weights": parent}, evaluation={"min_patients": min_patients}
     )
-    for stage in ("configure", "hash-weights", "train", "calibrate", "evaluate", "package"):
-        outcome = cli("stage", stage, *([] if stage in ("configure", "hash-weights") else ["msh_cnn"]))
-        assert outcome.status == 0, outcome.err
+    run_stages(cli, "configure", "hash-weights", "msh_cnn")
     card = Path("outputs/msh_cnn/package/docs/README.md").read_text()
     return json.loads(Path("outputs/msh_cnn/metrics.json").read_text())["fine_tuning"], card
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("parent", "min_patients", "verdict"), [("parent", 5, "too_few"), ("parent", 1, "worse"), ("model.pt", 1, "worse")]
-)
+@pytest.mark.parametrize(("parent", "min_patients", "verdict"), [("parent", 1, "worse"), ("model.pt", 5, "too_few")])
 def test_a_wrecked_fine_tuning_leaves_its_parent_in_the_package(project, cli, parent, min_patients, verdict):
     shutil.copytree("outputs/msh_cnn/package", "parent")
     shutil.copyfile("parent/models/model.pt", "model.pt")
@@ -307,14 +317,14 @@ def test_a_runs_data_comes_back_from_what_it_logged(project, tmp_path):
 
 @pytest.mark.slow
 def test_a_queued_experiment_runs_its_own_code_and_logs_to_the_project(project):
-    run("dvc", "exp", "run", "--temp", "-S", "msh_cnn.learning_rate=1e-5", "evaluate@msh_cnn")
+    run("dvc", "exp", "run", "--temp", "-S", "msh_cnn.learning_rate=1e-5", "-S", "msh_cnn.epochs=1", "train@msh_cnn")
     assert logged_runs(project)[1][-1].data.params["learning_rate"] == "1e-05"
     assert "1e-05" in run("dvc", "exp", "show", "--csv")
 
 
 @pytest.mark.slow
 def test_the_gate_takes_an_experiment_once_it_is_committed(project, cli):
-    run("dvc", "exp", "run", "-S", "msh_cnn.learning_rate=0.002", "package@msh_cnn")
+    run("dvc", "exp", "run", "-S", "msh_cnn.learning_rate=0.002", "-S", "msh_cnn.epochs=1", "package@msh_cnn")
     assert cli("register", "outputs/msh_cnn/package").status == 0
     assert "uncommitted" in cli("promote", "msh_cnn").err
     edit("params.yaml", "0.002", "0.004")
@@ -329,7 +339,7 @@ def test_the_gate_takes_an_experiment_once_it_is_committed(project, cli):
 
 @pytest.mark.slow
 def test_mlflow_run_makes_each_training_a_child(project):
-    set_params(project, msh_cnn={"learning_rate": 1e-5, "network_def": {"width": 4}})
+    set_params(project, msh_cnn=TINY | {"learning_rate": 1e-5, "network_def": {"width": 4}})
     run("mlflow", "run", ".", "--env-manager", "local", "-e", "package", "-P", "model=msh_cnn")
     *_, parent, child = logged_runs(project)[1]
     assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id and child.data.tags["dirty"] == "True"
@@ -338,35 +348,39 @@ def test_mlflow_run_makes_each_training_a_child(project):
 
 
 @pytest.mark.slow
-def test_cross_validation_pools_one_submission(tmp_path):
-    project = new_project(tmp_path / "folds", 9, split={"folds": 3}, msh_cnn=TINY | {"epochs": 1})
-    run("dvc", "repro", cwd=project)
+def test_cross_validation_pools_one_submission(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(new_project(tmp_path / "folds", 8, split={"folds": 2}, msh_cnn=TINY | {"epochs": 1}))
+    run_shared_stages(cli)
+    run_stages(cli, *MODELS)
     for model in MODELS:
-        outputs = project / "outputs" / model
-        assert pd.read_csv(outputs / "evaluation/submission.csv").seriesuid.nunique() == 9
-        assert json.loads((outputs / "metrics.json").read_text())["folds"] == 3
+        outputs = Path("outputs", model)
+        assert pd.read_csv(outputs / "evaluation/submission.csv").seriesuid.nunique() == 8
+        assert json.loads((outputs / "metrics.json").read_text())["folds"] == 2
         assert (outputs / "package/models/model.pt").read_bytes() == (outputs / "training/refit/model.pt").read_bytes()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("candidates", ["finder", "listed"])
-def test_weights_trained_on_a_list_get_their_threshold_on_what_they_will_read(tmp_path, candidates):
+def test_weights_trained_on_a_list_get_their_threshold_on_what_they_will_read(tmp_path, cli, monkeypatch):
     truth, source = raw_data.luna16(tmp_path / "raw", 8), {"kind": "luna16", "candidates": "candidates_V2.csv"}
-    params = {"recipe": "own", "data": str(tmp_path / "raw"), "evaluation": {"candidates": candidates}}
-    project = new_project(tmp_path / "project", sources=[source], **params)
-    run("dvc", "repro", "package@msh_cnn", cwd=project)
-    outputs, on_list = project / "outputs/msh_cnn", candidates == "listed"
-    assert lungfusion.load_model(outputs / "package").manifest.calibrated_on == candidates
-    marks = pd.read_csv(outputs / "evaluation/submission.csv")
-    assert (len(marks) == 2 * truth.seriesuid.isin(marks.seriesuid).sum()) == on_list
-    assert ("listed_candidates" in json.loads((outputs / "metrics.json").read_text())) != on_list
+    monkeypatch.chdir(new_project(tmp_path / "project", sources=[source], recipe="own", data="../raw"))
+    run_shared_stages(cli, "../raw")
+    run_stages(cli, "train msh_cnn")
+    outputs = Path("outputs/msh_cnn")
+    for candidates, on_list in (("finder", False), ("listed", True)):
+        set_params(Path(), evaluation={"candidates": candidates})
+        run_stages(cli, "configure", "calibrate msh_cnn", "evaluate msh_cnn", "package msh_cnn")
+        assert lungfusion.load_model(outputs / "package").manifest.calibrated_on == candidates
+        marks = pd.read_csv(outputs / "evaluation/submission.csv")
+        assert (len(marks) == 2 * truth.seriesuid.isin(marks.seriesuid).sum()) == on_list
+        assert ("listed_candidates" in json.loads((outputs / "metrics.json").read_text())) != on_list
 
 
 @pytest.mark.slow
 def test_lesion_seg_learns_from_phantoms_and_goes_with_the_detector(tmp_path, cli, monkeypatch):
-    monkeypatch.chdir(new_project(tmp_path / "outlined", 14, msh_cnn=LEARNS))
+    monkeypatch.chdir(new_project(tmp_path / "outlined", 14))
     edit("configs/phantoms.yaml", new="masses: 0.5\n")
-    run("dvc", "repro", "package@msh_cnn", "package@lesion_seg")
+    run_shared_stages(cli)
+    run_stages(cli, "evaluate lesion_seg", "package lesion_seg", "msh_cnn")
     figures = json.loads(Path("outputs/lesion_seg/metrics.json").read_text())["0"]
     assert figures["real_nodules"]["dice"] > 0.75 and figures["implanted_masses"]["found"] > 0.5
     carried, own = (

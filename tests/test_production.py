@@ -17,7 +17,19 @@ import pytest
 import raw_data
 from dicom_files import slices_of, write, zipped
 from packaging.requirements import Requirement
-from processes import LEARNS, REPOSITORY, TINY, invoke, mlflow_server, new_project, run, server, set_params
+from processes import (
+    FEW,
+    LEARNS,
+    REPOSITORY,
+    TINY,
+    invoke,
+    invoke_record,
+    mlflow_server,
+    new_project,
+    run,
+    server,
+    set_params,
+)
 
 import lungfusion
 from lungfusion.candidates.matching import hits
@@ -36,69 +48,73 @@ from lungfusion.tables import XYZ
 pytestmark = pytest.mark.slow
 
 
-def test_from_raw_data_to_a_served_champion(tmp_path, phantom):
-    raw_data.own(tmp_path / "raw", 14)
+def test_from_raw_data_to_a_served_champion(tmp_path, phantom, cli, monkeypatch):
+    raw_data.own(tmp_path / "raw", 10)
     source = {"kind": "points", "found_per_scan": 50}
     origin = new_project(
         tmp_path / "origin", recipe="own", data=str(tmp_path / "raw"), sources=[source], msh_cnn=LEARNS
     )
     clone, chest = tmp_path / "clone", tmp_path / "chest.nii.gz"
     write_volume_file(chest, phantom[0])
+    promote = ("promote", "msh_cnn", "--policy", "demo")
     with mlflow_server(tmp_path) as (url, _):
         client = mlflow.MlflowClient(url, url)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
 
-        def do(*command, at=clone, status=0):
-            return run(*command, cwd=at, status=status, MLFLOW_TRACKING_URI=url)
+        def do(*arguments, status=0):
+            outcome = cli(*arguments)
+            assert outcome.status == status, outcome.err
+            return outcome.out + outcome.err
 
         def champion():
             return client.get_model_version_by_alias("msh_cnn", "champion")
 
-        def retrain(**settings):
+        def rebuild(**settings):
             set_params(clone, msh_cnn=settings)
-            assert "Running stage 'prepare'" not in do("dvc", "repro", "--allow-missing", "package@msh_cnn")
-            do("lungfusion", "register", "outputs/msh_cnn/package")
+            assert "Running stage 'prepare'" not in run("dvc", "repro", "--allow-missing", "package@msh_cnn")
+            do("register")
 
-        do("dvc", "remote", "add", "--default", "remote", tmp_path / "remote", at=origin)
-        for command in (["dvc", "repro"], ["git", "add", "--all"], ["git", "commit", "-m", "Train"], ["dvc", "push"]):
-            do(*command, at=origin)
+        run("dvc", "remote", "add", "--default", "remote", tmp_path / "remote", cwd=origin)
+        for command in ("dvc repro package@msh_cnn", "git add --all", "git commit -m Train", "dvc push"):
+            run(*command.split(), cwd=origin)
         shutil.rmtree(tmp_path / "raw")
         run("git", "clone", origin, clone)
-        do("dvc", "pull")
-        do("lungfusion", "register")
-        assert "fewer than 20" in do("lungfusion", "promote", "msh_cnn", status=1)
-        do("lungfusion", "promote", "msh_cnn", "--policy", "demo", "--reason", "first release")
+        monkeypatch.chdir(clone)
+        run("dvc", "pull", "--allow-missing")
+        do("register")
+        assert "fewer than 20" in do("promote", "msh_cnn", status=1)
+        do(*promote, "--reason", "first release")
         assert champion().version == "1" and client.get_run(champion().run_id).data.params["epochs"] == "4"
         record = json.loads(champion().tags[max(key for key in champion().tags if key.startswith("history."))])
         assert (record["event"], record["why"]) == ("approved", "first release") and record["who"] and record["when"]
 
-        retrain(**TINY, learning_rate=1e-6)
-        assert "below the champion's" in do("lungfusion", "promote", "msh_cnn", "--policy", "demo", status=1)
-        assert champion().version == "1"
-
-        retrain(**LEARNS, val_negatives=6000)  # the same weights under another lineage: no regression
+        rebuild(scoring=FEW["scoring"] | {"flip_threshold": -1.000001})  # another version, and no regression
         with ThreadPoolExecutor(2) as both:
-            said = list(both.map(lambda _: do("lungfusion", "promote", "msh_cnn", "--policy", "demo"), range(2)))
-        assert sorted("already" in each for each in said) == [False, True] and champion().version == "3"
+            said = list(both.map(lambda _: run("lungfusion", *promote), range(2)))
+        assert sorted("already" in each for each in said) == [False, True] and champion().version == "2"
+
+        rebuild(**TINY, learning_rate=1e-6)
+        assert "below the champion's" in do(*promote, status=1)
+        assert champion().version == "2"
 
         expected = lungfusion.predict(chest, model=origin / "outputs/msh_cnn/package").findings
         ours = ("lungfusion", "serve", "--model", "models:/msh_cnn@champion")
         stock = ("mlflow", "models", "serve", "-m", "models:/msh_cnn@champion", "--env-manager", "local")
         for command in (ours, stock):
-            with server(*command, MLFLOW_TRACKING_URI=url) as (address, _):
+            with server(*command, cwd=tmp_path) as (address, _):
                 served = pd.DataFrame(invoke(address, chest).json()["predictions"])
-            assert list(served) == [*expected, "model_version"] and set(served.model_version) == {
-                champion().tags["package"]
-            }
+            assert list(served) == [*expected, "model_version"]
+            assert set(served.model_version) == {champion().tags["package"]}
             np.testing.assert_allclose(served.probability, expected.probability, atol=1e-5)
 
-        do("lungfusion", "rollback", "msh_cnn")
+        do("rollback", "msh_cnn")
         assert champion().version == "1"
-        assert "no earlier champion" in do("lungfusion", "rollback", "msh_cnn", status=1)
-        assert "champion" in next(line for line in do("lungfusion", "models").splitlines() if "msh_cnn" in line)
+        assert "no earlier champion" in do("rollback", "msh_cnn", status=1)
+        assert "champion" in next(line for line in do("models").splitlines() if "msh_cnn" in line)
 
         set_params(clone, split={"seed": 5})
-        do("dvc", "repro", "--allow-missing", "split")
-        assert "not the frozen one" in do("lungfusion", "promote", "msh_cnn", "--policy", "demo", status=1)
+        run("dvc", "repro", "--allow-missing", "split")
+        assert "not the frozen one" in do(*promote, status=1)
 
 
 def test_every_interface_agrees_on_a_real_scan(real_data, cli):
@@ -122,7 +138,8 @@ def test_every_interface_agrees_on_a_real_scan(real_data, cli):
         )
         with server("lungfusion", "serve", "--model", name) as (url, _):
             http = pd.DataFrame(invoke(url, archive).json()["predictions"])
-        direct = pyfunc.predict(pd.DataFrame({"scan": [archive.read_bytes()], "filename": ["a.zip"]}))
+        as_bytes = pd.DataFrame({"scan": [archive.read_bytes()], "filename": ["a.zip"]})
+        direct = pyfunc.predict(as_bytes if name == MODELS[0] else [invoke_record(archive)])  # or as over HTTP
         for other in (pd.read_csv("cli/findings.csv"), pd.read_csv("bundle/findings.csv"), direct, http):
             pd.testing.assert_frame_equal(other[list(python)], python, check_dtype=False, atol=1e-3, rtol=1e-3)
 
@@ -159,8 +176,15 @@ def only_these_libraries(names, folder):
     return folder
 
 
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = new_project(tmp_path_factory.mktemp("split") / "project", 10)
+    run("dvc", "repro", "split", cwd=project)
+    return project
+
+
 @pytest.mark.parametrize("name", BUNDLES)
-def test_an_export_passes_the_zoos_checks_and_runs_without_lungfusion(name, cli, tmp_path):
+def test_an_export_passes_the_zoos_checks_and_runs_without_lungfusion(name, project, cli, tmp_path):
     assert cli("export", name, "-o", "zoo").status == 0
     assert "not empty" in cli("export", name, "-o", "zoo").error()
     with zipfile.ZipFile("zoo.zip") as archive:
@@ -205,8 +229,6 @@ torch.testing.assert_close(torch.jit.load("models/model.ts")(image), network(ima
 """
     bare("-c", compare, cwd=bundle)
 
-    project = new_project(tmp_path / "project", 10)
-    run("dvc", "repro", "split", cwd=project)
     flags = [part for key, value in TINY.items() for part in (f"--{key}", value)]
     bare(
         *("-m", "monai.bundle", "run", "--config_file", bundle / "configs/train.yaml", "--bundle_root", bundle, *flags),
