@@ -191,7 +191,9 @@ def test_a_calibrated_package_is_registered_compared_gated_and_exported(site, pa
     assert "now models:/msh_cnn/1" in cli("register", calibrated[0]).out
     lungfusion.predict(site / "scans/1.2.11.2.nii.gz", model=calibrated[0], output="batch")
     assert lungfusion.drift("batch", reference="models:/msh_cnn/1")["reference"]["model"] == calibrated[1]["model"]
-    assert "patients" in cli("promote", "msh_cnn", "--policy", "demo", "--store", site).error()
+    refused = cli("promote", "msh_cnn", "--policy", "demo", "--data", site)
+    assert refused.status == 1 and "threshold was set on patients of the test set (3)" in refused.err
+    assert "Doe-11-2" in refused.err and "Doe-" not in cli("models").out
 
     other = labelled(Path("other"), 12, 3)
     shutil.copy(site / "scans/1.2.11.2.nii.gz", other / "scans/renamed.nii.gz")
