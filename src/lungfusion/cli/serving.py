@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lungfusion.cli.options import Model
+from lungfusion.cli.options import Device, Model
 from lungfusion.cli.output import fail
 from lungfusion.locations import DEFAULT_MODEL
 
@@ -18,6 +18,7 @@ def _file(help: str) -> Any:
 
 def serve(
     model: Model = DEFAULT_MODEL,
+    device: Device = "auto",
     shadow: Annotated[str | None, typer.Option(help="A challenger, whose results are only compared.")] = None,
     poll_seconds: Annotated[float, typer.Option(min=0.1, help="How often an alias is looked up.")] = 5,
     state: Annotated[
@@ -55,6 +56,7 @@ def serve(
     token = token_file.read_text(errors="replace") if token_file else os.environ.get("LUNGFUSION_TOKEN")
     settings = Settings(
         model=model,
+        device=device,
         shadow=shadow,
         poll_seconds=poll_seconds,
         state=state or default_folder(port),

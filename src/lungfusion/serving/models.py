@@ -17,6 +17,7 @@ from lungfusion.locations import project_root
 from lungfusion.monitoring.reference import keep_reference
 from lungfusion.serving import metrics
 from lungfusion.serving.log import log
+from lungfusion.serving.settings import Settings
 from lungfusion.serving.state import State
 
 ALIAS = re.compile(r"models:/(?P<name>[^/]+)@(?P<alias>[^/@]+)")
@@ -35,11 +36,11 @@ class ServedModel:
 
     loaded: Loaded
 
-    def __init__(self, source: str, role: str, state: State, poll_seconds: float) -> None:
+    def __init__(self, source: str, role: str, state: State, settings: Settings) -> None:
         self.source, self.role, self.alias = source, role, ALIAS.fullmatch(source)
         self.problem = ""
         """Why the alias is not being followed."""
-        self._state, self._poll_seconds = state, poll_seconds
+        self._state, self._poll_seconds, self._device = state, settings.poll_seconds, settings.device
         self._copy = state.folder / "models" / role
         self._failed: tuple[str | None, float] = (None, 0.0)
         metrics.MODEL_STALE.labels(role).set_function(lambda: bool(self.problem))
@@ -74,7 +75,7 @@ class ServedModel:
     def _load(self, version: str | None) -> None:
         source = f"models:/{self.alias['name']}/{version}" if self.alias else self.source
         with open_package(source) as package:
-            detector = Detector.load(package, name=source)
+            detector = Detector.load(package, name=source, device=self._device)
             keep_reference(package, self._state.folder)
             if self.alias:
                 self._save_copy(package, version)
@@ -109,5 +110,5 @@ class ServedModel:
         note = self._copy / "origin.json"
         if not note.is_file() or (saved := read_json(note))["origin"] != self._origin():
             return False
-        self._use(Detector.load(self._copy / "package", name=self.source), saved["version"])
+        self._use(Detector.load(self._copy / "package", name=self.source, device=self._device), saved["version"])
         return True

@@ -48,8 +48,9 @@ class DicomPacs:
         entity = AE(self.own_title)
         entity.connection_timeout = SECONDS_TO_CONNECT
         entity.dimse_timeout = entity.network_timeout = SECONDS_TO_ANSWER
-        for sop_class in RESULT_CLASSES:
-            entity.add_requested_context(sop_class, [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+        for syntax in (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian):  # apart, so that few need converting
+            for sop_class in RESULT_CLASSES:
+                entity.add_requested_context(sop_class, syntax)
         try:
             association = entity.associate(
                 self.host,

@@ -1,5 +1,6 @@
 """Start the parts of the server, and stop them."""
 
+import gc
 import signal
 import socket
 import sys
@@ -11,6 +12,8 @@ from functools import partial
 import uvicorn
 
 from lungfusion.errors import InputError
+from lungfusion.networks.devices import device_name
+from lungfusion.scratch import sweep_scratch
 from lungfusion.serving import metrics
 from lungfusion.serving.log import log, repeat, start_log
 from lungfusion.serving.outbox import Outbox
@@ -33,6 +36,8 @@ def serve(settings: Settings) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn passes it on once its requests are answered
     with own_state(settings.state) as state, _bound(settings) as listener, ExitStack() as running:
         start_log()
+        sweep_scratch()  # a kill may have left an upload unpacked
+        gc.freeze()  # pynetdicom collects garbage every few associations, and would walk through all of PyTorch
         service = Service(settings, state)
         running.callback(service.close)
         outbox = Outbox(state, unwanted=set(RESULTS) - set(settings.results))
@@ -56,8 +61,9 @@ def serve(settings: Settings) -> None:
             repeat("following the registry", lambda: min([model.follow() for model in followed]), stop)
 
         address = f"{'https' if settings.tls_cert else 'http'}://{settings.host}:{settings.port}"
-        version = service.champion.loaded.detector.version
-        print(f"Serving {version} at {address}, with its state in {state.folder}", flush=True)
+        detector = service.champion.loaded.detector
+        where = device_name(detector.engines.device)
+        print(f"Serving {detector.version} on {where} at {address}, with its state in {state.folder}", flush=True)
         config = uvicorn.Config(
             build_app(settings, service, partial(spool.has_room, IMAGE_BYTES)),
             lifespan="off",

@@ -31,10 +31,8 @@ LESION_COLUMNS = ["probability", "side", "type", "long_axis_mm", "volume_mm3"]
 class Service:
     def __init__(self, settings: Settings, state: State) -> None:
         self.state = state
-        self.champion = ServedModel(settings.model, "champion", state, settings.poll_seconds)
-        self.challenger = (
-            ServedModel(settings.shadow, "challenger", state, settings.poll_seconds) if settings.shadow else None
-        )
+        self.champion = ServedModel(settings.model, "champion", state, settings)
+        self.challenger = ServedModel(settings.shadow, "challenger", state, settings) if settings.shadow else None
         self._readers = ThreadPoolExecutor(settings.concurrency, "reader")
 
     def submit(self, work: Callable[[Detector], Result]) -> Future[Result]:

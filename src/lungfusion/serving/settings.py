@@ -50,6 +50,7 @@ class Settings:
     """`lungfusion serve --help` describes each."""
 
     model: str
+    device: str
     shadow: str | None
     poll_seconds: float
     state: Path
