@@ -50,7 +50,8 @@ def build_structured_report(reading: Reading, source: Source, segmentation: Data
         ),
         procedure_reported=codes.LN.CTUnspecifiedBodyRegion,
         imaging_measurements=groups[:1],
-        title=codes.DCM.ImagingMeasurementReport,
+        # Under the usual title OHIF shows only marks on images, and fails if there are none. It shows this one as text.
+        title=codes.DCM.OncologyMeasurementReport if segmentation is None else codes.DCM.ImagingMeasurementReport,
     )[0]
     images = source.images(sorted(places) or [0])
     report.ContentSequence.insert(len(report.ContentSequence) - 1, _image_library(images))

@@ -22,6 +22,7 @@ from lungfusion.scans.scan import Array, Scan
 
 TILE, GAP, CAPTION = 240, 12, 52  # pixels. A finding is two tiles above a caption, and a row is two findings
 WIDTH = 4 * TILE + 3 * GAP
+MARGIN = 80  # above and below, where viewers write their own text
 PICTURED_BEST, PICTURED_LARGEST = 6, 2
 WHITE, GREY, AMBER = (255, 255, 255), (170, 170, 170), (255, 190, 40)
 Text = tuple[str, int, tuple[int, int, int]]
@@ -66,9 +67,9 @@ def _page(study: Dataset, record: Record, reading: Reading | None) -> Image.Imag
         for text, size, colour in _heading(study, record, len(pictured))
         for line in textwrap.wrap(text, 1850 // size)
     ]
-    top = 2 * GAP + sum(size + 10 for _, size, _ in lines)
-    page = Image.new("RGB", (WIDTH, top + (len(pictured) + 1) // 2 * (TILE + CAPTION + GAP)))
-    draw, y = ImageDraw.Draw(page), GAP
+    top = MARGIN + GAP + sum(size + 10 for _, size, _ in lines)
+    page = Image.new("RGB", (WIDTH, top + (len(pictured) + 1) // 2 * (TILE + CAPTION + GAP) + MARGIN))
+    draw, y = ImageDraw.Draw(page), MARGIN
     for line, size, colour in lines:
         draw.text((GAP, y), line, colour, _font(size))
         y += size + 10
