@@ -1,0 +1,141 @@
+"""Eight senders, three kills, a PACS outage and a promotion: each series is answered exactly once.
+
+LUNGFUSION_SOAK_SERIES=200 pytest -s tests/test_soak.py also prints the time taken, beside that of `predict`.
+"""
+
+import os
+import resource
+import subprocess
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import mlflow
+import pandas as pd
+import psutil
+import pydicom
+import pytest
+from dicom_files import write
+from peers import program
+from processes import run, wait_until
+from pydicom.uid import generate_uid
+from served import Pacs, Server, new_series, package_with
+
+import lungfusion
+
+pytestmark = pytest.mark.slow
+SERIES = int(os.environ.get("LUNGFUSION_SOAK_SERIES", 16))
+SOURCE = os.environ.get("LUNGFUSION_SOAK_SCAN")  # a folder of DICOM for the shipped model; else both are made small
+SENDERS = 8
+
+
+def write_copies(images):
+    folders = []
+    for _ in range(SERIES):
+        study, series = generate_uid(), generate_uid()
+        for image in images:
+            image.StudyInstanceUID, image.SeriesInstanceUID, image.SOPInstanceUID = study, series, generate_uid()
+        folders.append(write(images, Path("scans", series)))
+    return folders
+
+
+def send_until_acknowledged(folder, port):
+    """As a PACS does, it sends a whole series again if the association breaks."""
+    command = [
+        program("storescu"),
+        "--propose-jls-lossless",
+        "+sd",
+        "-aec",
+        "LUNGFUSION",
+        "127.0.0.1",
+        str(port),
+        folder,
+    ]
+    environment = os.environ | {"TCP_NODELAY": "1"}
+    wait_until(lambda: not subprocess.run(command, capture_output=True, env=environment).returncode, 600, pause=1)
+
+
+def use_of(process):
+    """The resident memory and the CPU seconds of a process and its children."""
+    memory = seconds = 0
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            memory, seconds = memory + each.memory_info().rss, seconds + sum(each.cpu_times()[:4])
+    return memory, seconds
+
+
+def test_each_series_is_answered_exactly_once(tmp_path, phantom):
+    small = replace(phantom[0], hu=phantom[0].hu[::3, ::2, ::2], affine=phantom[0].affine * [2, 2, 3, 1])
+    images = [pydicom.dcmread(path) for path in Path(SOURCE).rglob("*.dcm")] if SOURCE else new_series(small)
+    folders, database = write_copies(images), f"sqlite:///{tmp_path}/registry.db"
+    candidates = lungfusion.load_model().manifest.scoring.candidates_per_scan if SOURCE else 6
+    models = [package_with(Path(f"model{n}"), lambda old, n=n: old + n * 1e-9, candidates) for n in (0, 1)]
+    run("lungfusion", "register", *(folder for folder, _ in models), "--name", "soak", MLFLOW_TRACKING_URI=database)
+    registry = mlflow.MlflowClient(database, database)
+    registry.set_registered_model_alias("soak", "champion", "1")
+    server, pacs, peak, cpu = Server(tmp_path), Pacs(), 0, {}
+
+    def start():
+        options = ("--model", "models:/soak@champion", "--send-to", pacs.address, "--quiet-seconds", 3)
+        serving.enter_context(server.running(*options, MLFLOW_TRACKING_URI=database))
+
+    def until(condition):
+        def watched():
+            nonlocal peak
+            memory, cpu[server.process.pid] = use_of(psutil.Process(server.process.pid))
+            peak = max(peak, memory)
+            return condition()
+
+        wait_until(watched, 60 * SERIES, pause=1)
+
+    def answered(share):
+        until(lambda: len(server.audit()) >= share * SERIES)
+
+    def kill():
+        until(lambda: True)
+        serving.close()
+        start()
+
+    with ExitStack() as storing, ExitStack() as serving, ThreadPoolExecutor(SENDERS) as senders:
+        storing.enter_context(pacs.running())
+        started = time.monotonic()
+        start()
+        sent = [senders.submit(send_until_acknowledged, folder, server.dicom_port) for folder in folders]
+        until(lambda: sum(each.done() for each in sent) > SERIES // 4)
+        kill()  # while images come in
+        answered(0.25)
+        storing.close()
+        answered(0.4)
+        kill()  # with results in the outbox
+        registry.set_registered_model_alias("soak", "champion", "2")
+        answered(0.6)
+        storing.enter_context(pacs.running())
+        until(lambda: len(pacs.stored) >= 3 * 0.75 * SERIES)
+        kill()  # while results go out
+        until(lambda: len({each.SOPInstanceUID for each in pacs.stored}) >= 3 * SERIES)
+        seconds = time.monotonic() - started
+        assert [each.result() for each in sent] == [None] * SERIES
+        server.wait_until_idle()
+        wait_until(lambda: not server.spooled())
+
+    lines = server.audit()
+    assert len(lines) == len({line["series"] for line in lines}) == SERIES
+    assert {(line["status"], line["images"]) for line in lines} == {("read", len(images))}
+    assert {line["model"] for line in lines} == {name for _, name in models}
+    results = {each.SOPInstanceUID: (each.StudyInstanceUID, each.Modality) for each in pacs.stored}
+    assert Counter(Counter(results.values()).values()) == {1: 3 * SERIES}
+    # An object whose acknowledgement a kill or the outage cut off goes again, under the same UID.
+    assert len(pacs.stored) - len(results) <= 4
+    assert peak < 2.5e9
+    print(f"\nserve: {seconds:.0f} s, {sum(cpu.values()):.0f} CPU s, {peak / 1e9:.2f} GB", end=", ")
+    print(f"{len(pacs.stored) - len(results)} objects sent twice", flush=True)
+
+    if "LUNGFUSION_SOAK_SERIES" in os.environ:
+        before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+        run("lungfusion", "predict", "scans", "-o", "out", "--model", models[0][0])
+        batch_seconds, batch_cpu = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+        assert set(pd.read_csv("out/scans.csv").findings) == {line["findings"] for line in lines}
+        print(f"predict: {batch_seconds:.0f} s, {sum(batch_cpu[:2]) - sum(before[:2]):.0f} CPU s")
