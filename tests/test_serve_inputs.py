@@ -55,7 +55,7 @@ def test_same_findings(name, served, clean, phantom, tmp_path):
     lines, results = served[1](changed(images, PatientID=name))
     (read,) = [line for line in lines if line["status"] != "skipped"]
     assert_same(read, clean)
-    assert [each.Modality for each in results] == ALL
+    assert [each.Modality for each in results] == ALL and len({each.StudyInstanceUID for each in results}) == 1
 
 
 def test_two_breaths_under_one_uid_get_two_answers(served, clean, phantom):

@@ -77,12 +77,7 @@ def describe_source(reading: Reading) -> Source:
     named = {(uid, frame.index) for (_, uid), frame in zip(instances, frames, strict=True) if uid}
     if len(named) < len(set(map(id, frames))):
         raise ValueError("each image needs a SOPInstanceUID of its own")
-    study = patient_and_study(frames[0].header)
-    if len({text(frame.header, "SeriesInstanceUID") for frame in frames}) > 1 or not study.get("SeriesInstanceUID"):
-        study.SeriesInstanceUID = generate_uid(entropy_srcs=[uid for _, uid in instances])
-    for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
-        if not study.get(keyword):
-            setattr(study, keyword, generate_uid(entropy_srcs=[keyword, str(study.SeriesInstanceUID)]))
+    study = study_of(frames)
     images = (study.StudyInstanceUID, study.SeriesInstanceUID, study.PatientID, instances)
     voxels = (scan.affine.round(3).tolist(), zlib.crc32(np.ascontiguousarray(scan.hu).data))
     model = (__version__, reading.model_version, reading.threshold, reading.cautions)
@@ -90,6 +85,17 @@ def describe_source(reading: Reading) -> Source:
     candidates = reading.findings[XYZ].to_numpy(float)[reading.decisions.notna().all(axis=1).to_numpy()]
     found = (len(reading.findings), sorted(np.rint(candidates).astype(int).tolist()))
     return Source(study, instances, hash_values(images, voxels, model, found))
+
+
+def study_of(frames: Sequence[Frame]) -> Dataset:
+    """The patient, the study and the series. A UID that is missing is derived from those of the images."""
+    study = patient_and_study(frames[0].header)
+    if len({text(frame.header, "SeriesInstanceUID") for frame in frames}) > 1 or not study.get("SeriesInstanceUID"):
+        study.SeriesInstanceUID = generate_uid(entropy_srcs=[_instance_uid(frame.header) for frame in frames])
+    for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
+        if not study.get(keyword):
+            setattr(study, keyword, generate_uid(entropy_srcs=[keyword, str(study.SeriesInstanceUID)]))
+    return study
 
 
 def _class_uid(frame: Frame) -> str:

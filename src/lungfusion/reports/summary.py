@@ -9,7 +9,7 @@ import numpy as np
 from highdicom.sc import SCImage
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from pydicom import Dataset
-from pydicom.uid import generate_uid
+from pydicom.uid import CTImageStorage, generate_uid
 
 from lungfusion import __version__
 from lungfusion.files import hash_values
@@ -18,6 +18,7 @@ from lungfusion.findings.reading import Reading, nodule_or_mass
 from lungfusion.findings.record import Record
 from lungfusion.reports.headers import UTF_8, encode, patient_and_study, without_warnings
 from lungfusion.reports.pictures import FIELD_MARGIN_MM, FIELD_PER_EXTENT, LUNG_WINDOW_HU
+from lungfusion.reports.source import study_of
 from lungfusion.scans.scan import Array, Scan
 
 TILE, GAP, CAPTION = 240, 12, 52  # pixels. A finding is two tiles above a caption, and a row is two findings
@@ -31,7 +32,9 @@ Text = tuple[str, int, tuple[int, int, int]]
 def render_summary(header: Dataset, record: Record, reading: Reading | None) -> bytes:
     """`header` is that of any image of the series. Without a `reading`, the picture says why there is none."""
     with without_warnings():
-        study = patient_and_study(header)
+        study = study_of(reading.scan.dicom_frames) if reading else patient_and_study(header)
+        # highdicom needs both to choose what it copies, and an anonymiser may have hashed or removed them.
+        study.SOPClassUID, study.SOPInstanceUID = CTImageStorage, ""
         pixels = np.asarray(_page(study, record, reading))
         # The same for the same picture, so that a PACS does not store a retry twice.
         scan = [study.get(keyword) for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "PatientID")]

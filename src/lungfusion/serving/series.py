@@ -102,7 +102,8 @@ class SeriesReader:
     def _results(self, outcome: Outcome, header: Dataset) -> dict[str, bytes]:
         """A series that failed gets a picture that says so, since silence would pass for a clean scan."""
         files = {kind: outcome.reports[name] for kind, name in REPORTS.items() if name in outcome.reports}
-        if "picture" in self._wanted and outcome.record.status != "skipped" and text(header, "StudyInstanceUID"):
+        has_study = outcome.reading or text(header, "StudyInstanceUID")
+        if "picture" in self._wanted and outcome.record.status != "skipped" and has_study:
             try:
                 files["picture"] = render_summary(header, outcome.record, outcome.reading)
             except Exception as error:
