@@ -3,10 +3,13 @@
 import io
 import json
 import shutil
+import subprocess
 import sys
+import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from socketserver import TCPServer
 from urllib.parse import urlparse
 
 import pydicom
@@ -82,6 +85,18 @@ def orthanc(folder, **settings):
         url = f"http://{login}127.0.0.1:{http_port}"
         wait_until(lambda: answers(f"{url}/system"))
         yield Orthanc(url, dicom_port)
+
+
+@contextmanager
+def storescp(folder):
+    """Yields its port. It gets each connection as from inetd, since it would itself listen on every address."""
+    command = [program("storescp"), "--inetd", "--output-directory", folder]
+    with TCPServer(("127.0.0.1", 0), lambda connection, *_: subprocess.run(command, stdin=connection)) as listener:
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        try:
+            yield listener.server_address[1]
+        finally:
+            listener.shutdown()
 
 
 @contextmanager

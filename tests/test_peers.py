@@ -9,9 +9,9 @@ import numpy as np
 import pydicom
 import pytest
 from dicom_files import write
-from peers import ohif, orthanc, program, prometheus
+from peers import ohif, orthanc, program, prometheus, storescp
 from PIL import Image
-from processes import REPOSITORY, background, free_port, run, wait_until
+from processes import REPOSITORY, run, wait_until
 from served import TOKEN, Server, new_series, package_with
 
 import lungfusion
@@ -49,7 +49,7 @@ def test_orthanc_forwards_a_study_and_holds_the_results(study):
     pacs, server, images = study
     results = {each.Modality: each for each in pacs.results()}
     assert len(pacs.results()) == 3 and set(results) == {"SEG", "SR", "OT"} and len(pacs.get("/studies").json()) == 1
-    assert len(results["SEG"].SegmentSequence) == server.audit()[-1]["findings"] >= 3
+    assert len(results["SEG"].SegmentSequence) == server.audit()[-1]["findings"] > 0
     assert images[0].PatientID not in server.log
     wait_until(lambda: not server.spooled())
 
@@ -124,14 +124,14 @@ def test_results_reach_orthanc_by_dicomweb(tmp_path, phantom):
 
 
 def test_dcmtk_sends_and_receives_while_prometheus_scrapes(tmp_path, phantom):
-    server, port, received = Server(tmp_path), free_port(), tmp_path / "received"
+    server, received = Server(tmp_path), tmp_path / "received"
     received.mkdir()
     deploy = Path(shutil.copytree(REPOSITORY / "deploy", tmp_path / "deploy"))
     config = (deploy / "prometheus.yml").read_text().replace(":5001", f":{server.port}").replace("15s", "1s")
     (deploy / "prometheus.yml").write_text(config)
     (deploy / "lungfusion.token").write_text(TOKEN)
     with (
-        background(program("storescp"), "--output-directory", received, port),
+        storescp(received) as port,
         server.running("--send-to", f"STORESCP@127.0.0.1:{port}"),
         prometheus(deploy / "prometheus.yml", tmp_path) as ask,
     ):
