@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import pydicom
 from pydicom import Dataset, uid
+from pydicom.filereader import read_partial
+from pydicom.tag import Tag
 from pynetdicom import AE, Association, _config, evt
+from pynetdicom.dimse_primitives import C_STORE
 
 from lungfusion.errors import InputError
 from lungfusion.serving import metrics
@@ -27,6 +29,7 @@ MAX_ASSOCIATIONS = 32
 MAX_PDU_BYTES = 1 << 20  # a whole slice; pynetdicom's 16 kB cost several times the work
 LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
 KEY_TAGS = ["Manufacturer", "PatientID", "StudyInstanceUID", "SeriesNumber", "SeriesInstanceUID"]
+LAST_KEY_GROUP = 0x0020
 
 
 @dataclass
@@ -83,7 +86,8 @@ class _Receiver:
         visit.message_bytes = 0
         if not visit.is_admitted:
             return NOT_AUTHORISED
-        header, image = _key_tags(content), self._state.hash(event.file_meta.MediaStorageSOPInstanceUID)
+        assert isinstance(event.request, C_STORE)
+        header, image = _key_tags(content), self._state.hash(event.request.AffectedSOPInstanceUID)
         if header.get("Manufacturer") == "lungfusion":  # a PACS that forwards everything forwards our results too
             metrics.IMAGES.labels("ignored").inc()
             return SUCCESS
@@ -121,7 +125,8 @@ def _may_be_lossy(syntax: Any) -> bool:
 def _key_tags(content: bytes) -> Dataset:
     """Empty if they cannot be read. The image is stored all the same, and the reader says what is wrong with it."""
     with suppress(Exception):
-        header = pydicom.dcmread(io.BytesIO(content), stop_before_pixels=True, specific_tags=KEY_TAGS)
+        tags: list[Any] = [Tag(keyword) for keyword in KEY_TAGS]
+        header = read_partial(io.BytesIO(content), lambda tag, *_: tag.group > LAST_KEY_GROUP, specific_tags=tags)
         list(header)  # values are decoded on first use
         return header
     return Dataset()
