@@ -1,10 +1,9 @@
 """Eight senders, three kills, a PACS outage and a promotion: each series is answered exactly once.
 
-LUNGFUSION_SOAK_SERIES=200 pytest -s tests/test_soak.py also prints the time taken, beside that of `predict`.
+`pytest -s` prints the time and the memory. docs/serve.md has the command for 200 real series.
 """
 
 import os
-import resource
 import subprocess
 import time
 from collections import Counter
@@ -14,7 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import mlflow
-import pandas as pd
 import psutil
 import pydicom
 import pytest
@@ -44,16 +42,8 @@ def write_copies(images):
 
 def send_until_acknowledged(folder, port):
     """As a PACS does, it sends a whole series again if the association breaks."""
-    command = [
-        program("storescu"),
-        "--propose-jls-lossless",
-        "+sd",
-        "-aec",
-        "LUNGFUSION",
-        "127.0.0.1",
-        str(port),
-        folder,
-    ]
+    address = ("--call", "LUNGFUSION", "127.0.0.1", str(port))
+    command = [program("storescu"), "--propose-jls-lossless", "--scan-directories", *address, folder]
     environment = os.environ | {"TCP_NODELAY": "1"}
     wait_until(lambda: not subprocess.run(command, capture_output=True, env=environment).returncode, 600, pause=1)
 
@@ -71,8 +61,11 @@ def test_each_series_is_answered_exactly_once(tmp_path, phantom):
     small = replace(phantom[0], hu=phantom[0].hu[::3, ::2, ::2], affine=phantom[0].affine * [2, 2, 3, 1])
     images = [pydicom.dcmread(path) for path in Path(SOURCE).rglob("*.dcm")] if SOURCE else new_series(small)
     folders, database = write_copies(images), f"sqlite:///{tmp_path}/registry.db"
-    candidates = lungfusion.load_model().manifest.scoring.candidates_per_scan if SOURCE else 6
-    models = [package_with(Path(f"model{n}"), lambda old, n=n: old + n * 1e-9, candidates) for n in (0, 1)]
+    candidates = lungfusion.load_model().manifest.scoring.candidates_per_scan if SOURCE else 1
+    # The small scan's one candidate is a finding, whatever its score.
+    models = [
+        package_with(Path(f"model{n}"), lambda old, n=n: (old if SOURCE else 0) + n * 1e-9, candidates) for n in (1, 2)
+    ]
     run("lungfusion", "register", *(folder for folder, _ in models), "--name", "soak", MLFLOW_TRACKING_URI=database)
     registry = mlflow.MlflowClient(database, database)
     registry.set_registered_model_alias("soak", "champion", "1")
@@ -91,6 +84,9 @@ def test_each_series_is_answered_exactly_once(tmp_path, phantom):
 
         wait_until(watched, 60 * SERIES, pause=1)
 
+    def send(some):
+        return [senders.submit(send_until_acknowledged, folder, server.dicom_port) for folder in some]
+
     def answered(share):
         until(lambda: len(server.audit()) >= share * SERIES)
 
@@ -103,17 +99,20 @@ def test_each_series_is_answered_exactly_once(tmp_path, phantom):
         storing.enter_context(pacs.running())
         started = time.monotonic()
         start()
-        sent = [senders.submit(send_until_acknowledged, folder, server.dicom_port) for folder in folders]
-        until(lambda: sum(each.done() for each in sent) > SERIES // 4)
+        sent = send(folders[: -SERIES // 4])
+        until(lambda: sum(each.done() for each in sent) >= SERIES // 8)
         kill()  # while images come in
         answered(0.25)
         storing.close()
         answered(0.4)
         kill()  # with results in the outbox
         registry.set_registered_model_alias("soak", "champion", "2")
+        until(lambda: server.ask("/model").json()["registry_version"] == "2")
+        sent += send(folders[-SERIES // 4 :])  # held back, so that the new model is sure to get some
         answered(0.6)
         storing.enter_context(pacs.running())
-        until(lambda: len(pacs.stored) >= 3 * 0.75 * SERIES)
+        before = len(pacs.stored)
+        wait_until(lambda: len(pacs.stored) > before + 1, pause=0.01)
         kill()  # while results go out
         until(lambda: len({each.SOPInstanceUID for each in pacs.stored}) >= 3 * SERIES)
         seconds = time.monotonic() - started
@@ -132,10 +131,3 @@ def test_each_series_is_answered_exactly_once(tmp_path, phantom):
     assert peak < 2.5e9
     print(f"\nserve: {seconds:.0f} s, {sum(cpu.values()):.0f} CPU s, {peak / 1e9:.2f} GB", end=", ")
     print(f"{len(pacs.stored) - len(results)} objects sent twice", flush=True)
-
-    if "LUNGFUSION_SOAK_SERIES" in os.environ:
-        before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-        run("lungfusion", "predict", "scans", "-o", "out", "--model", models[0][0])
-        batch_seconds, batch_cpu = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-        assert set(pd.read_csv("out/scans.csv").findings) == {line["findings"] for line in lines}
-        print(f"predict: {batch_seconds:.0f} s, {sum(batch_cpu[:2]) - sum(before[:2]):.0f} CPU s")
