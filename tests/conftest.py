@@ -20,6 +20,7 @@ os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PAT
 for role in ("AUTHOR", "COMMITTER"):
     os.environ |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.org"}
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # tests expect equal bytes from equal runs; `make gpu-check` tries the GPU
 for variable in (
     "MLFLOW_TRACKING_URI",
     "MLFLOW_REGISTRY_URI",

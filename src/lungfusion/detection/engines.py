@@ -39,7 +39,8 @@ class CudaEngine:
         self._replayed = Replayed(lambda views: [decide(views)], device)
         self._lock = threading.Lock()
 
-    @torch.inference_mode()
+    @torch.inference_mode(False)  # what a graph keeps must also serve callers outside that mode
+    @torch.no_grad()
     def __call__(self, views: Tensor) -> Tensor:
         filled = torch.cat([views, views.new_zeros(-len(views) % CUDA_BATCH, *views.shape[1:])])
         with self._lock:

@@ -1,11 +1,13 @@
 """Record a function's GPU kernels once, as a CUDA graph, and replay them without Python in between."""
 
+import threading
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 WARM_UP_CALLS = 3  # in which cuDNN picks its kernels and an optimiser makes its state
+RECORDING = threading.Lock()  # a process can record one graph at a time, and a server loads models in a thread
 
 
 class Replayed:
@@ -23,7 +25,7 @@ class Replayed:
             if self._calls == WARM_UP_CALLS + 1:
                 self._inputs = [each.clone() for each in inputs]
                 # A loader's thread goes on pinning memory meanwhile.
-                with torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
+                with RECORDING, torch.cuda.graph(self._graph, stream=self._stream, capture_error_mode="thread_local"):
                     self._outputs = self._function(*self._inputs)
             for recorded, given in zip(self._inputs, inputs, strict=True):
                 recorded.copy_(given)
