@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -40,6 +41,18 @@ def test_each_candidate_gets_only_the_work_that_it_needs():
 
 def test_a_batch_that_the_prefilter_dismisses_never_reaches_the_network():
     assert BOTH.decisions(slices([9] * 4), lambda _: torch.tensor([[-5.0]]), pytest.fail, 2).tolist() == [[-5, -5]]
+
+
+def test_with_its_flips_the_prefilter_dismisses_only_what_each_of_them_does():
+    image, seen = slices([-1, -9, -9, -9], [-9, -9, -9, -2], [-9, -5, -6, -7]), []
+
+    def prefilter(views):
+        seen.append(len(views))
+        return corner(views)[:, 1:]
+
+    logits = replace(BOTH, prefilter_flips=True).decisions(image, prefilter, corner, 2)
+    assert logits.tolist() == [[100, -1], [100, -9], [-5, -5]]
+    assert seen == [3, 6]
 
 
 def test_no_score_jumps_at_a_threshold():

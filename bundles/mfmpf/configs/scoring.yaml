@@ -3,5 +3,6 @@
 candidates_per_scan: 400  # the finder's best
 prefilter: true  # turned off by itself if it would cost a nodule
 prefilter_threshold: -2.0  # a logit; below it, the prefilter's rough score stands
+prefilter_flips: false  # with true, the rough score is the highest over four flips
 flip_averaging: true
 flip_threshold: 0.5  # a logit; above it, the score is the mean over four flips

@@ -58,7 +58,9 @@ class Manifest:
     @property
     def version(self) -> str:
         """Names these weights, with this lineage and these settings, wherever they are copied."""
-        settings = (self.views, asdict(self.scoring), asdict(self.operating_point), self.calibrated_on)
+        # A setting that came later counts only where it is on, so that earlier packages keep their versions.
+        scoring = {key: value for key, value in asdict(self.scoring).items() if value or key != "prefilter_flips"}
+        settings = (self.views, scoring, asdict(self.operating_point), self.calibrated_on)
         content = hash_values(self.sha256, *settings, self.outliner, self.code)
         return self.registered_as or f"{self.name}-{content[:12]}"
 
