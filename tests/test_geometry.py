@@ -45,9 +45,11 @@ def test_every_voxel_is_read_where_simpleitk_puts_it(seed, suffix):
         assert read.hu[k, j, i] == image[image.TransformPhysicalPointToIndex(point.tolist())]
 
 
-@given(seeds, st.sampled_from([NestedCubes(), OrthogonalSlices(size=12)]))
-def test_views_equal_scipy_interpolation_with_air_outside(seed, views):
+@given(seeds, st.sampled_from([NestedCubes(), OrthogonalSlices(size=12)]), st.booleans())
+def test_views_equal_scipy_interpolation_with_air_outside(seed, views, is_aligned):
     scan, rng = random_scan(seed)
+    if is_aligned:
+        scan.affine[:3, :3] = np.diag(scan.spacing)
     points = scan.voxel_to_world(rng.uniform(-2, scan.size + 1, (3, 3)))
     for view, point in zip(read_views(scan, points, views), points, strict=True):
         indices = np.moveaxis(scan.world_to_voxel(point + views.offsets.numpy()), -1, 0)[::-1]

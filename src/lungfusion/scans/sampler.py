@@ -9,7 +9,9 @@ from torch.nn import functional
 
 from lungfusion.scans.crops import Blocks, crop_around, upload
 from lungfusion.scans.scan import AIR_HU, Array, Scan
-from lungfusion.scans.views import Views
+from lungfusion.scans.views import Box, Views
+
+ALIGNED_MM = 1e-6  # that a step along one axis may stray along another
 
 
 def offset_frames(scans: Sequence[Scan], views: Views) -> Array:
@@ -35,6 +37,18 @@ def sample(stacks: Sequence[Blocks], offsets: Tensor, *, nearest: bool = False) 
     return torch.cat(values).view(-1, *offsets.shape[:-1]).add_(AIR_HU)
 
 
+def _sample_box(blocks: Blocks, box: Box) -> Tensor:
+    """`sample` for a box along the blocks' own axes, as one small product for each axis, in half the time."""
+    voxels, weights = blocks.above_air, []
+    for axis, offsets, count in zip((2, 1, 0), box, voxels.shape[1:], strict=True):
+        places = blocks.to_voxels[:, axis, axis, None] * offsets + blocks.to_voxels[:, axis, 3:]
+        weights.append((1 - (places[..., None] - torch.arange(count)).abs()).clamp_(min=0))
+    through, down, across = weights
+    rows = (voxels.flatten(1, 2) @ across.mT).unflatten(1, voxels.shape[1:3])
+    planes = down[:, None] @ rows
+    return (through @ planes.flatten(2)).unflatten(2, planes.shape[2:]).add_(AIR_HU)
+
+
 def window(hu: Tensor, window_hu: Sequence[float]) -> Tensor:
     low, high = window_hu
     return (hu - low).div_(high - low).clamp_(0, 1)
@@ -44,7 +58,11 @@ def read_views(scan: Scan, points: Array, views: Views, device: torch.device | s
     """The views of `points` (LPS millimetres) in Hounsfield units, on `device`."""
     scans, device = [scan] * len(points), torch.device(device)
     crops, order = crop_around(scans, points, offset_frames(scans, views), views.reach)
-    hu = sample(crops.to(device), upload(views.offsets, device), nearest=views.nearest)
+    stacks, is_aligned = crops.to(device), np.abs(scan.affine[:3, :3] - np.diag(scan.spacing)).max() < ALIGNED_MM
+    if device.type == "cpu" and is_aligned and views.boxes and not views.nearest:
+        hu = torch.cat([views.arrange([_sample_box(blocks, box) for box in views.boxes]) for blocks in stacks])
+    else:
+        hu = sample(stacks, upload(views.offsets, device), nearest=views.nearest)
     return hu[upload(order.argsort(), device)]
 
 

@@ -1,6 +1,6 @@
 """What a network sees of a candidate: a grid of offsets around it, and a window."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 from lungfusion.scans.scan import Array
+
+Box = tuple[Tensor, Tensor, Tensor]
+"""Offsets along z, y and x, which are read in every combination."""
 
 
 def _centred(count: int, field: float) -> Tensor:
@@ -24,9 +27,19 @@ class Views:
     window_hu: tuple[float, float] = (-1000.0, 400.0)
 
     @cached_property
+    def boxes(self) -> list[Box]:
+        """Views that do not consist of boxes have none, and give their own `offsets`."""
+        return []
+
+    def arrange(self, boxes: Sequence[Tensor]) -> Tensor:
+        """From each box's values, shape (batch, z, y, x), to a batch of the network's input."""
+        raise NotImplementedError
+
+    @cached_property
     def offsets(self) -> Tensor:
         """The x, y, z offset of every input value: the network's input shape, then 3."""
-        raise NotImplementedError
+        grids = [torch.stack(torch.meshgrid(*box, indexing="ij")[::-1]) for box in self.boxes]
+        return self.arrange(grids).movedim(0, -1).contiguous()
 
     @cached_property
     def reach(self) -> Array:
@@ -46,9 +59,11 @@ class NestedCubes(Views):
     size: int = 20
 
     @cached_property
-    def offsets(self) -> Tensor:
-        axes = (_centred(self.size, field * self.pitch) for field in self.fields)
-        return torch.stack([torch.stack(torch.meshgrid(a, a, a, indexing="ij")[::-1], dim=-1) for a in axes])
+    def boxes(self) -> list[Box]:
+        return [(side, side, side) for side in (_centred(self.size, field * self.pitch) for field in self.fields)]
+
+    def arrange(self, boxes: Sequence[Tensor]) -> Tensor:
+        return torch.stack(list(boxes), dim=1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,11 +75,13 @@ class OrthogonalSlices(Views):
     size: int = 56
 
     @cached_property
-    def offsets(self) -> Tensor:
+    def boxes(self) -> list[Box]:
         plane = _centred(self.size, self.field)
-        depth, row, column = torch.meshgrid(torch.tensor(self.depths, dtype=plane.dtype), plane, plane, indexing="ij")
-        perspectives = [(column, row, depth), (column, depth, -row), (depth, column, -row)]
-        return torch.cat([torch.stack(xyz, dim=-1) for xyz in perspectives])
+        depths = torch.tensor(self.depths, dtype=plane.dtype)
+        return [(depths, plane, plane), (-plane, depths, plane), (-plane, plane, depths)]
+
+    def arrange(self, boxes: Sequence[Tensor]) -> Tensor:
+        return torch.cat([box.movedim(across, 1) for across, box in enumerate(boxes, start=1)], dim=1)
 
 
 def build_views(description: Mapping[str, Any]) -> Views:
