@@ -1,6 +1,7 @@
 """Run the file readers in a child process, so that one which crashes or hangs costs only its own scan."""
 
 import faulthandler
+import gc
 import os
 import pickle
 import subprocess
@@ -84,6 +85,7 @@ def _start() -> subprocess.Popen[bytes]:
 def _answer_calls() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    gc.set_threshold(100_000)  # headers are many small objects, which the default would search again and again
     import lungfusion.scans.dicom  # noqa: F401
 
     calls = os.fdopen(0, "rb")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
-from pydicom.pixels import pixel_array
+from pydicom.pixels import get_decoder, pixel_array
 
 from lungfusion.scans.dicom_headers import frame_group, number
 from lungfusion.scans.scan import AIR_HU, Array
@@ -25,7 +25,12 @@ def stored_values(header: Dataset, scratch: Path) -> Array:
     bare.PhotometricInterpretation, bare.SamplesPerPixel = "MONOCHROME2", 1
     bare.file_meta = FileMetaDataset()
     bare.file_meta.TransferSyntaxUID = syntax = header.file_meta.TransferSyntaxUID
-    values = _decompressed(bare, scratch) if syntax.is_compressed else pixel_array(bare)
+    if not syntax.is_compressed:
+        values = pixel_array(bare)
+    elif syntax in uid.JPEGLSTransferSyntaxes and "pyjpegls" in get_decoder(syntax).available_plugins:
+        values = pixel_array(bare, decoding_plugin="pyjpegls")  # twice as fast as GDCM; an export does without it
+    else:
+        values = _decompressed(bare, scratch)
     return values.reshape(-1, header.Rows, header.Columns)
 
 
