@@ -19,6 +19,7 @@ from processes import background, run, wait_until
 import lungfusion
 from lungfusion.batches.folder import ResultsFolder
 from lungfusion.detection.detector import Detector
+from lungfusion.scans import reader
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tables import XYZ
 
@@ -182,6 +183,19 @@ def test_a_passing_fault_costs_one_scan_once(predict, monkeypatch):
         (error,) = predict().errors
     before = reports()
     assert error.startswith("in/a.mhd: needs more memory") and not predict().errors and redone(before) == {"a"}
+
+
+def test_the_next_scan_is_read_while_one_is_searched_and_no_further(predict, monkeypatch):
+    detect, read_entry, read, ahead = Detector.detect, reader.read_entry, [], []
+
+    def waiting(self, scan, *arguments):
+        wait_until(lambda: len(read) >= min(len(ahead) + 2, 3), 20)
+        ahead.append(len(read) - len(ahead) - 1)
+        return detect(self, scan, *arguments)
+
+    monkeypatch.setattr(reader, "read_entry", lambda entry: read.append(entry) or read_entry(entry))
+    monkeypatch.setattr(Detector, "detect", waiting)
+    assert not predict().errors and ahead == [1, 1, 0]
 
 
 def test_two_runs_cannot_share_a_folder(predict):

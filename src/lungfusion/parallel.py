@@ -11,7 +11,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
@@ -77,6 +77,20 @@ def parallel_map(
             ) from error
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def in_background(function: Callable[[], Result]) -> Future[Result]:
+    """Unlike an executor's thread, this one does not keep an interrupted process from ending."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def hide_header_values() -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from lungfusion.batches.batch import Batch
-from lungfusion.batches.job import Done, Job
+from lungfusion.batches.job import Done, Job, finish_in_turn
 from lungfusion.detection.detector import Detector
 from lungfusion.detection.loading import open_package
 from lungfusion.errors import InputError
@@ -99,11 +99,12 @@ def run_batch(
             detector.require_finder()
         settings = (detector.version, detector.manifest.operating_point.threshold)
         with closing(Batch(paths, output, settings, candidates, reports)) as batch:
-            is_here = min(workers, len(batch.jobs)) <= 1 and not ray_address
-            # A worker cannot see the names that others take meanwhile.
-            work, jobs = (own, batch.jobs) if is_here else (theirs, [replace(job, taken=()) for job in batch.jobs])
-            results = parallel_map(work.run, jobs, workers=workers, ray_address=ray_address, on_gpus=device != "cpu")
-            for number, done in enumerate(progress(results, "scans", len(jobs))):
+            if min(workers, len(batch.jobs)) <= 1 and not ray_address:
+                results = finish_in_turn(batch.jobs, detector)
+            else:  # a worker cannot see the names that others take meanwhile
+                jobs, on_gpus = [replace(job, taken=()) for job in batch.jobs], device != "cpu"
+                results = parallel_map(theirs.run, jobs, workers=workers, ray_address=ray_address, on_gpus=on_gpus)
+            for number, done in enumerate(progress(results, "scans", len(batch.jobs))):
                 batch.keep(number, own.run(batch.jobs[number]) if batch.clashes(number, done) else done)
     return batch
 
