@@ -15,6 +15,7 @@ from lungfusion.detection.manifest import read_manifest
 from lungfusion.locations import shipped_root
 from lungfusion.networks.devices import pick_device
 from lungfusion.networks.weights import build_network, with_weights
+from lungfusion.scans.decoder import start_decoder
 from lungfusion.scans.sampler import network_input
 from lungfusion.scans.views import build_views
 from lungfusion.tables import XYZ
@@ -38,6 +39,7 @@ def shipped(model: str):
 
 
 def our_scoring(model: str, scan: str, candidates: str) -> dict:
+    start_decoder()  # neither side's imports are timed
     points, loaded = pd.read_csv(candidates)[XYZ].to_numpy(), lungfusion.load_model(model)
     return timed(lambda: loaded.score(lungfusion.read_scan(scan), points))
 
@@ -81,19 +83,13 @@ def network_alone(model: str, scan: str, candidates: str, ours: bool, prefilter:
     return timed(lambda: manifest.operating_point.probability(np.concatenate(list(map(run, batches)))))
 
 
-def loaded_to_findings(model: str, scan: str) -> dict:
-    loaded, volume = lungfusion.load_model(model), lungfusion.read_scan(scan)
-    loaded.detect(volume)
-    return timed(lambda: loaded.detect(volume) and None)
-
-
-def steps(scan: str) -> dict:
+def steps(model: str, scan: str) -> dict:
     """Seconds for each step from a path to its reports, in a process that has done one scan."""
     from lungfusion.candidates.finder import find_candidates
     from lungfusion.candidates.lungs import find_lungs
     from lungfusion.reports.files import render_reports
 
-    loaded, seconds = lungfusion.load_model(), {}
+    loaded, seconds = lungfusion.load_model(model), {}
 
     def step(name: str, function: Callable, *arguments: object):
         start = time.perf_counter()

@@ -10,7 +10,7 @@ from tempfile import NamedTemporaryFile
 import numpy as np
 
 TOLERANCE = 0.02
-HEADER = "| Work | lungfusion | Stock MONAI | Ratio | Largest score difference |\n|---|---|---|---|---|"
+HEADER = "| Work | lungfusion | Stock MONAI, or as named | Ratio | Largest score difference |\n|---|---|---|---|---|"
 # A child's peak starts at its parent's size, so a small process stands between.
 PEAK_MEMORY = """
 import resource, subprocess, sys
