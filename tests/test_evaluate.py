@@ -205,7 +205,7 @@ def test_a_calibrated_package_is_registered_compared_gated_and_exported(site, pa
     (ours,) = metrics["compared"]
     assert metrics["scans"] == ours["scans"] == 3 and "Roe" not in (page := Path("out/report.html").read_text()).split()
     assert ours["gains"]["fp_per_scan_gain"] == pytest.approx(ours["fp_per_scan"] - metrics["fp_per_scan"])
-    assert ours["fp_per_scan"] < metrics["fp_per_scan"] and page.count("<polyline") == 2
+    assert ours["fp_per_scan"] < metrics["fp_per_scan"] and page.count("<polyline") == 2 and "models:/msh_cnn/1" in page
     assert {path.stem for path in Path(".lungfusion/references").iterdir()} == {metrics["model"], ours["model"]}
     assert pd.read_csv("out/comparison.csv").lost[0] == metrics["found"] - ours["found"]
 

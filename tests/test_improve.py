@@ -64,7 +64,7 @@ def test_from_the_shipped_weights_to_a_promoted_challenger(bucket, tmp_path, cli
             Path("params.yaml").write_text(block)
             small = FEW | {"epochs": 2, "steps_per_epoch": 10, "batch_size": 16, "val_negatives": 100}
             sources = [{"kind": "points", "found_per_scan": 60}]
-            set_params(Path(), msh_cnn=small, sources=sources, evaluation={"min_patients": 2})
+            set_params(Path(), msh_cnn=small, sources=sources, evaluation={"min_patients": 2, "fp_per_scan": 0.5})
             continue
         for program, *arguments in map(shlex.split, block.splitlines()):
             if program == "cd":

@@ -92,7 +92,7 @@ def each(bundles, *stages):
         ("src/lungfusion/packaging/model_card.md.jinja", each(BUNDLES, "package")),
         ("src/lungfusion/training/outline_loss.py", {"train@lesion_seg"}),
         ("src/lungfusion/detection/merging.py", each(MODELS, "calibrate", "evaluate")),
-        ("src/lungfusion/scans/each.py", set()),
+        ("src/lungfusion/batches/batch.py", set()),
         ("bundles/mfmpf/configs/train.yaml", {"package@mfmpf"}),
     ],
 )

@@ -67,8 +67,8 @@ def evaluate(
         scored = [score_patients(each, store).calibrated(each.manifest.operating_point) for each in detectors]
         tallies = [tally(each) for each in scored]
         results = [
-            Result(detector.manifest, counted, None if counted is tallies[0] else tallies[0])
-            for detector, counted in zip(detectors, tallies, strict=True)
+            Result(name, detector.manifest, counted, None if counted is tallies[0] else tallies[0])
+            for name, detector, counted in zip(names, detectors, tallies, strict=True)
         ]
         evaluation = _gathered(results, notes := size_notes(results[0].metrics) + notes)
         if folder is None:

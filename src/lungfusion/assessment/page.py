@@ -18,7 +18,7 @@ CURVE_RATES = np.geomspace(RATES[0], RATES[-1], 97)
 
 
 def render_page(results: Sequence[Result], notes: Sequence[str], store: Store | None = None) -> str:
-    """Without the `store` it shows no miss and no false finding, and so nothing of any one patient."""
+    """Without the `store` it shows no miss and no false finding, and no path: nothing of any one patient."""
     return fill_page(
         "assessment/page.html.jinja",
         results=results,

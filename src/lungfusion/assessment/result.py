@@ -14,6 +14,8 @@ from lungfusion.evaluation.truth import MASS
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    name: str
+    """As the user gave it."""
     manifest: Manifest
     tally: Tally
     baseline: Tally | None = None
