@@ -14,6 +14,7 @@ from lungfusion.networks.mfmpf.filters import Bilateral, Gabor, LaplacianOfGauss
 from lungfusion.networks.mfmpf.hierarchy import MFMPF
 from lungfusion.networks.msh_cnn import MSHCNN, Inception3d
 from lungfusion.networks.weights import with_weights
+from lungfusion.packaging.widening import widened
 
 IMAGE = np.random.default_rng(0).random((24, 24))
 SMALL = {"width": 4, "branch_widths": (4, 8, 8), "hidden": 8}
@@ -124,3 +125,13 @@ def test_padded_convolution_trains_like_the_stock_one(stride, side):
         torch.autograd.grad(layer(features).square().sum(), [features, *layer.parameters()]) for layer in (ours, stock)
     ]
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("interchange", [False, True])
+def test_a_widened_network_is_the_same_function_without_odd_channels(interchange):
+    network, image = MSHCNN(**SMALL, interchange=interchange), torch.rand(2, 3, 20, 20, 20)
+    torch.optim.swa_utils.update_bn([image], network)
+    wide = widened(network)
+    torch.testing.assert_close(wide(image), network.eval()(image), atol=1e-4, rtol=1e-4)
+    before, after = ({getattr(layer, "out_channels", 0) for layer in each.modules()} for each in (network, wide))
+    assert before - after == {3}

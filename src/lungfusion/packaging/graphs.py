@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from lungfusion.packaging.widening import widened
+
 
 class _Method(nn.Module):
     """The exporter takes only a `forward`."""
@@ -25,7 +27,7 @@ def export_graph(network: nn.Module, method: str, shape: Sequence[int], path: Pa
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _Method(network, method).eval(),
+            _Method(widened(network), method).eval(),
             (torch.zeros(2, *shape),),
             input_names=["image"],
             output_names=["pred"],
