@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray has no build for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export MLFLOW_DISABLE_TELEMETRY := true
 READY := .venv/.ready
@@ -26,7 +27,7 @@ bundles:
 
 # It installs nothing, so that it runs in the environment that has the GPU's build of PyTorch.
 gpu-check:
-	PYTHONPATH=$(CURDIR)/src:$$PYTHONPATH $(PYTHON) scripts/benchmark/gpu_check.py $(SCANS)
+	PYTHONPATH=$(CURDIR)/src:$$PYTHONPATH python3 scripts/benchmark/gpu_check.py $(SCANS)
 
 lint: $(READY)
 	.venv/bin/ruff check .
@@ -40,9 +41,9 @@ test: lint
 ohif: $(OHIF)
 
 $(OHIF): | $(READY)
-	@command -v npm > /dev/null || { echo "OHIF comes from npm; install Node.js and npm" >&2; exit 1; }
+	@command -v npm > /dev/null || { echo "OHIF comes from npm; install Node.js 26" >&2; exit 1; }
 	mkdir -p $(@D)
-	cd $(@D) && tar -xzf "$$(npm pack --silent @ohif/app@3.13.2)" && rm *.tgz
+	cd $(@D) && tar -xzf "$$(npm pack --silent @ohif/app@3.14.1)" && rm *.tgz
 
 test-all: lint ohif
 	$(PYTEST)

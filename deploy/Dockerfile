@@ -1,5 +1,6 @@
 # A server for a CPU. From the repository's root: docker build -f deploy/Dockerfile -t lungfusion .
-FROM python:3.11-slim-bookworm AS build
+# The full image has the compiler that pyjpegls needs.
+FROM python:3.14-trixie AS build
 RUN python -m venv /opt/lungfusion
 ENV PATH=/opt/lungfusion/bin:$PATH PIP_NO_CACHE_DIR=1
 COPY constraints.txt /source/
@@ -8,7 +9,7 @@ RUN pip install --constraint /source/constraints.txt --no-deps --index-url https
 COPY . /source
 RUN pip install --constraint /source/constraints.txt /source
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 COPY --from=build /opt/lungfusion /opt/lungfusion
 ENV PATH=/opt/lungfusion/bin:$PATH
 RUN useradd --uid 10001 --create-home lungfusion && install -d -o lungfusion -m 700 /state

@@ -238,6 +238,12 @@ def dicom_beside_pictures_and_with_a_reference_image(scan, at):
 
 
 @same
+def zstandard_in_a_zip(scan, at):
+    shutil.make_archive(at / "outer/inner", "zstdtar", write(slices_of(scan), at / "series"))
+    return zipped(at / "outer")
+
+
+@same
 def tar_in_a_zip(scan, at):
     shutil.make_archive(at / "outer/inner", "gztar", write(slices_of(scan), at / "series"))
     return zipped(at / "outer")

@@ -24,7 +24,7 @@ jobs:
           fetch-depth: 0  # the tests run earlier releases, to see that what they stored still opens
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
           cache-dependency-path: constraints.txt
       - run: make ${{ matrix.target }}

@@ -114,7 +114,7 @@ def views_by_resample(image: Tensor, points: np.ndarray, views: Views) -> Datase
 
 @torch.inference_mode()
 def score(network: Classifier, scoring: Scoring, dataset: Dataset, device: torch.device) -> np.ndarray:
-    loader = DataLoader(dataset, batch_size=BATCH_SIZE, num_workers=workers(device))
+    loader = DataLoader(dataset, batch_size=BATCH_SIZE, **loader_settings(device))
     batches = (batch.as_subclass(Tensor).to(device) for batch in loader)
     return torch.cat([scoring.decisions(batch, network.prefilter, network, 1) for batch in batches])[:, 0].cpu().numpy()
 
@@ -122,6 +122,12 @@ def score(network: Classifier, scoring: Scoring, dataset: Dataset, device: torch
 def workers(device: torch.device) -> int:
     """On a CPU the network already uses every core."""
     return min(14, usable_cores() - 1) if device.type == "cuda" else 0
+
+
+def loader_settings(device: torch.device) -> dict:
+    """Forked workers share the scan and the cache."""
+    count = workers(device)
+    return {"num_workers": count, "pin_memory": True, "multiprocessing_context": "fork"} if count else {}
 
 
 def training_loader(scan: Scan, views: Views, batch_size: int, device: torch.device) -> DataLoader:
@@ -153,6 +159,5 @@ def training_loader(scan: Scan, views: Views, batch_size: int, device: torch.dev
         progress=False,
         copy_cache=False,
     )
-    count = workers(device)
     sampler = torch.utils.data.RandomSampler(dataset, replacement=True, num_samples=10**7)
-    return DataLoader(dataset, batch_size=batch_size, sampler=sampler, num_workers=count, pin_memory=count > 0)
+    return DataLoader(dataset, batch_size=batch_size, sampler=sampler, **loader_settings(device))

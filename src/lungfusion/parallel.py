@@ -13,13 +13,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
+from typing import Any
 
 from lungfusion.errors import InputError
 from lungfusion.locations import usable_cores
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 SECONDS_BETWEEN_LOG_LINES = 15
 CORES_PER_SCAN = 2  # one scan's own threads keep about this many busy
 MAX_WORKERS = 8
@@ -29,7 +27,7 @@ def workers_for_scans() -> int:
     return min(usable_cores() // CORES_PER_SCAN, MAX_WORKERS)
 
 
-def progress(items: Iterable[Item], description: str, total: int) -> Generator[Item, None, None]:
+def progress[Item](items: Iterable[Item], description: str, total: int) -> Generator[Item]:
     """A bar on a terminal; in a log, a line now and then."""
     if sys.stderr.isatty():
         from rich.console import Console
@@ -48,7 +46,7 @@ def progress(items: Iterable[Item], description: str, total: int) -> Generator[I
             last = time.monotonic()
 
 
-def parallel_map(
+def parallel_map[Item, Result](
     function: Callable[[Item], Result],
     items: Sequence[Item],
     *,
@@ -79,7 +77,7 @@ def parallel_map(
             pool.shutdown(cancel_futures=True)
 
 
-def in_background(function: Callable[[], Result]) -> Future[Result]:
+def in_background[Result](function: Callable[[], Result]) -> Future[Result]:
     """Unlike an executor's thread, this one does not keep an interrupted process from ending."""
     future: Future[Result] = Future()
 
@@ -117,7 +115,7 @@ def _exit_with_parent() -> None:
     os.kill(os.getpid(), signal.SIGTERM)  # the main thread then deletes what it has unpacked
 
 
-def _map_on_ray(
+def _map_on_ray[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], address: str, on_gpus: bool
 ) -> Iterator[Result]:
     try:

@@ -38,7 +38,7 @@ class _Landmarks:
     gas_hu: float
 
     @classmethod
-    def of(cls, lung: Array, interior_hu: Array) -> "_Landmarks":
+    def of(cls, lung: Array, interior_hu: Array) -> _Landmarks:
         below = np.cumsum(np.count_nonzero(lung, axis=(1, 2)))
         base, middle, top = np.searchsorted(below, below[-1] * np.array([0.02, 0.5, 0.95]))
         return cls(

@@ -118,7 +118,7 @@ def _with_dents(mask: Array) -> Array:
     if not sparse.any():
         return mask
     first, last = bounding_box(sparse)
-    box = tuple(map(slice, first[::-1], last[::-1] + 1))
+    box = tuple(map(slice, first[::-1], last[::-1] + 1, strict=False))
     # With room for the ball on every side, or the chest wall would be a dent wherever the scan ends near a lung.
     pad = int(DENT_RADIUS_MM / (2 * PITCH_MM)) + 1
     reached = ndimage.distance_transform_edt(~np.pad(sparse[box], pad), sampling=2 * PITCH_MM) <= DENT_RADIUS_MM

@@ -69,7 +69,7 @@ def lidc(
     _confirm_and_run(plan_lidc(output, patients), output, "lidc", yes)
 
 
-def _confirm_and_run(plan: "Plan", output: Path, recipe: str, yes: bool) -> None:
+def _confirm_and_run(plan: Plan, output: Path, recipe: str, yes: bool) -> None:
     print(f"{plan.summary}\nSize: {plan.size / 1e9:.1f} GB\nLicence: {plan.licence}", flush=True)
     if not yes:
         typer.confirm(f"Download to {output}?", abort=True)

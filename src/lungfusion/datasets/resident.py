@@ -18,7 +18,7 @@ class Resident:
     """By the name of a volume's file."""
 
     @classmethod
-    def load(cls, volumes: dict[str, Array], device: torch.device) -> "Resident":
+    def load(cls, volumes: dict[str, Array], device: torch.device) -> Resident:
         ends = np.cumsum([0, *(hu.size for hu in volumes.values())]).tolist()
         voxels = torch.empty(ends[-1], dtype=torch.int16, device=device)
         for start, hu in zip(ends, volumes.values(), strict=False):

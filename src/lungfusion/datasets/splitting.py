@@ -96,7 +96,7 @@ class _Group:
         lacks_scan = chosen and not self.after and self.with_scans.isdisjoint(chosen)
         return [patients[0], *chosen[1:]] if lacks_scan else chosen
 
-    def without(self, removed: list[str], share: float) -> "_Group":
+    def without(self, removed: list[str], share: float) -> _Group:
         """`share` is how much of the earlier groups went the same way."""
         gone = set(removed)
         rest = [patient for patient in self.patients if patient not in gone]

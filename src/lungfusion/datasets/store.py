@@ -52,7 +52,7 @@ class Store:
         outlined = self.volumes.patient_id[self.volumes.index.isin(self.lesions.volume)]
         return bool(outlined.nunique() >= MIN_OUTLINED_PATIENTS and (self.volumes.kind == "scan").any())
 
-    def select(self, patients: Collection[str]) -> "Store":
+    def select(self, patients: Collection[str]) -> Store:
         """The part that belongs to these patients. Rows keep their index."""
         volumes = self.volumes[self.volumes.patient_id.isin(list(patients))]
         tables = {name: table[table.volume.isin(volumes.index)] for name in TABLES for table in [getattr(self, name)]}

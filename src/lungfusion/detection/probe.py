@@ -51,7 +51,7 @@ def probe_scan() -> Scan:
 
 
 @torch.inference_mode()
-def answer_probe(detector: "Detector") -> dict[str, list[float]]:
+def answer_probe(detector: Detector) -> dict[str, list[float]]:
     scan, engines = probe_scan(), detector.engines
     lungs = find_lungs(scan)
     found = find_candidates(scan, lungs, len(BALLS), detector.ranker).sort_values(XYZ[1])
@@ -69,7 +69,7 @@ def answer_probe(detector: "Detector") -> dict[str, list[float]]:
 
 
 @torch.inference_mode()
-def answer_outliner_probe(outliner: "Outliner") -> dict[str, list[float]]:
+def answer_outliner_probe(outliner: Outliner) -> dict[str, list[float]]:
     pyramid, centre = Pyramid(probe_scan()), POINTS[0]
     pitches = (cube_pitch(2 * BALLS[0, 3]), SEARCH_PITCH_MM)
     cubes = [pyramid.read(grid_at(centre, pitch * np.eye(3), [CUBE_VOXELS] * 3)).hu for pitch in pitches]

@@ -32,7 +32,7 @@ class Froc:
     patients: Array | None = None
     """Each scan's patient, numbered from 0. Without them each scan is a patient of its own."""
 
-    def with_crops(self, crops: pd.DataFrame, patients: Array) -> "Froc":
+    def with_crops(self, crops: pd.DataFrame, patients: Array) -> Froc:
         """Add scored nodules from crops. They count for sensitivity, and false positives stay per whole scan."""
         units, names = pd.factorize(patients)
         nodules = pd.concat([self.nodules, crops.assign(unit=self.scans + units)])
@@ -91,7 +91,7 @@ class Froc:
             return np.bincount(rng.integers(count, size=count), minlength=count) if count else np.zeros(0, int)
 
         for _ in range(RESAMPLES):
-            weights = np.concatenate([draw(patients.max(initial=-1) + 1)[patients], draw(self.crop_units)])
+            weights = np.concatenate([draw(int(patients.max(initial=-1)) + 1)[patients], draw(self.crop_units)])
             if weights[has_nodule].any() or not len(has_nodule):
                 yield weights
 

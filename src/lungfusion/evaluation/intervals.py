@@ -28,7 +28,7 @@ class Sample:
     limits: tuple[float, float] | None = None
     """What a value can be. Without them it is a count or an error: from 0, and without an upper limit."""
 
-    def minus(self, other: "Sample") -> "Sample":
+    def minus(self, other: Sample) -> Sample:
         """The differences, where both have a value."""
         differences = (self.values - other.values).dropna()
         reach = self.limits[1] - self.limits[0] if self.limits else np.abs(differences.to_numpy()).max(initial=1)

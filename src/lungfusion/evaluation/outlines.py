@@ -173,7 +173,8 @@ def _plot_gallery(masses: list[Trial], nodules: list[Trial], path: Path) -> None
         for axes, rank in zip(row, np.linspace(0, len(ranked) - 1, min(len(row), len(ranked))), strict=False):
             trial = ranked[round(rank)]
             view = covering(trial.scan, trial.lesion.mask, 4 + trial.lesion.diameter_mm / 3)
-            masks = [resample(each.mask, view).values for each in (trial.lesion, *trial.outlines)]
+            drawn = [trial.lesion.mask, *(outline.mask for outline in trial.outlines)]
+            masks = [resample(mask, view).values for mask in drawn]
             k = masks[0].sum(axis=(1, 2)).argmax()
             axes.imshow(view.hu[k], cmap="gray", vmin=-1000, vmax=400, aspect=view.spacing[1] / view.spacing[0])
             for number, mask in enumerate(masks):

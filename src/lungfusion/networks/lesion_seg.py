@@ -26,7 +26,7 @@ class LesionSeg(Network):
         super().__init__(search_widths=list(search_widths), outline_widths=list(outline_widths))
         self.search = MassSearch(search_widths)
         self.outline = PromptedOutline(outline_widths)
-        self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last_3d)
 
     def forward(self, image: Tensor) -> Tensor:
         logits: Tensor = self.search(image)

@@ -172,7 +172,7 @@ class MSHCNN(Classifier):
         )
         self.output = nn.Linear(hidden, 1)
         self.small = Prefilter() if prefilter else None
-        self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last_3d)
 
     def forward(self, image: Tensor) -> Tensor:
         image = _standardised(image)

@@ -3,15 +3,13 @@
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from lungfusion import networks
 from lungfusion.errors import InputError
 from lungfusion.networks.network import Network
-
-AnyNetwork = TypeVar("AnyNetwork", bound=Network)
 
 
 def describe_network(network: Network) -> dict[str, Any]:
@@ -24,7 +22,9 @@ def build_network(description: Mapping[str, Any]) -> Any:
     return getattr(networks, settings.pop("kind"))(**settings)
 
 
-def with_weights(network: AnyNetwork, path: str | Path | None, device: torch.device | str = "cpu") -> AnyNetwork:
+def with_weights[AnyNetwork: Network](
+    network: AnyNetwork, path: str | Path | None, device: torch.device | str = "cpu"
+) -> AnyNetwork:
     """`network` on `device`, with the weights at `path` if there is one. Every name and shape must match."""
     if path:
         if not Path(path).is_file():

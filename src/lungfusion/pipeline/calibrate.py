@@ -51,7 +51,7 @@ def _compile(model: str, fold: str, settings: dict[str, Any], folder: Path, weig
     return compile_detector(training, Scoring(**settings["scoring"]), outliner, folder, weights)
 
 
-def _choose(model: str, tuned: "_Calibration", settings: dict[str, Any], folder: Path) -> None:
+def _choose(model: str, tuned: _Calibration, settings: dict[str, Any], folder: Path) -> None:
     """Save each fold's parent under `PARENTS`, and as the fold's detector either that or the fine-tuned one."""
     parent, saved, outcomes = parent_folder(model), folder / PARENTS, {}
     if packaged := is_package(parent):

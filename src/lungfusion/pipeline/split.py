@@ -26,6 +26,6 @@ def _earlier_split() -> dict[str, Any] | None:
 
     try:
         return json.loads(dvc.api.read(str(SPLIT)))
-    except (DvcException, OSError):
+    except DvcException, OSError:
         print(f"note: the earlier {SPLIT} is in no cache or remote, so all patients are split anew", file=sys.stderr)
         return None

@@ -46,7 +46,7 @@ class Contender:
     """Of its "classifier" and its "outliner"."""
 
     @classmethod
-    def load(cls, uri: str) -> "Contender":
+    def load(cls, uri: str) -> Contender:
         with open_package(uri) as package:
             return cls(Detector.load(package, name=uri), read_lineages(package))
 

@@ -15,7 +15,7 @@ FindCommit = Callable[["Manifest"], str | None]
 """The commit that now holds all that a package was made from, if there is one."""
 
 
-def settle_commit(client: MlflowClient, version: ModelVersion, manifest: "Manifest", find_commit: FindCommit) -> bool:
+def settle_commit(client: MlflowClient, version: ModelVersion, manifest: Manifest, find_commit: FindCommit) -> bool:
     """Whether a commit holds the version's source and settings. If one has come to since, the tags now name it."""
     if version.tags.get("dirty") == "False":
         return True

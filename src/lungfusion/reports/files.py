@@ -28,7 +28,7 @@ def render_reports(reading: Reading, wanted: Collection[str] = REPORT_FILES) -> 
         return files, []
     try:
         return files | {name: file for name, file in _dicom_files(reading, masks).items() if name in wanted}, []
-    except (AttributeError, KeyError, OSError, TypeError, ValueError):  # the libraries' messages quote header values
+    except AttributeError, KeyError, OSError, TypeError, ValueError:  # the libraries' messages quote header values
         return files, [
             "its DICOM headers are too faulty for outlines.dcm and findings.dcm; the other outputs are complete"
         ]

@@ -146,7 +146,7 @@ def overviews(reading: Reading) -> list[Picture]:
     return [
         {
             "name": name,
-            "image": _data_url(image, image.min() - 30, image.max() + 30, lossless=False),
+            "image": _data_url(image, float(image.min()) - 30, float(image.max()) + 30, lossless=False),
             "width": extent[0],
             "height": height,
             "marks": np.column_stack([millimetres[:, 0], down]).round(1).tolist(),

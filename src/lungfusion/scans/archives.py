@@ -6,20 +6,30 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from compression.zstd import ZstdError
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
 
 from lungfusion.errors import InputError
 
-ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_ENTRIES = 20_000
 MAX_RATIO = 200  # CT packs to about a half, and a blanked scan to a tenth
 SMALL_BYTES = 64 << 20  # too little to harm, whatever its ratio
 MAX_NESTING = 3
 DAMAGED_ARCHIVE = "is a damaged, truncated or encrypted archive; pack it again"
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+DAMAGE = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    ZstdError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def archive_name(path: Path) -> str | None:

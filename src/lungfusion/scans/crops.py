@@ -67,7 +67,7 @@ class Crops:
     def _runs(self, padding: int) -> Iterator[slice]:
         first, voxels, largest = 0, 0, [0, 0, 0]
         for row, shape in enumerate(self.boxes[:, 3:].tolist()):
-            own, largest = shape[0] * shape[1] * shape[2], list(map(max, largest, shape))
+            own, largest = shape[0] * shape[1] * shape[2], list(map(max, largest, shape, strict=False))
             stacked = (row + 1 - first) * largest[0] * largest[1] * largest[2]
             if stacked - voxels - own > padding or self.is_resident[row] != self.is_resident[first]:
                 yield slice(first, row)

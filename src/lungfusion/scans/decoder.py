@@ -10,13 +10,12 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from lungfusion.errors import InputError
 from lungfusion.locations import PACKAGE
 from lungfusion.scratch import sweep_scratch
 
-Result = TypeVar("Result")
 PATIENCE_SECONDS = 120.0
 SECONDS_PER_FILE = 0.5
 _idle: list[subprocess.Popen[bytes]] = []
@@ -34,7 +33,7 @@ def start_decoder() -> None:
         _idle.append(_start())
 
 
-def in_decoder(function: Callable[..., Result], *arguments: Any, name: object, files: int = 1) -> Result:
+def in_decoder[Result](function: Callable[..., Result], *arguments: Any, name: object, files: int = 1) -> Result:
     """`function(*arguments)`, which reads so many `files`. `name` is for errors. Each thread gets its own child."""
     child, seconds = _take(), PATIENCE_SECONDS + SECONDS_PER_FILE * files
     assert child.stdin and child.stdout

@@ -83,7 +83,7 @@ def _decode(images: Sequence[Image]) -> tuple[Array, list[Dataset]]:
                     in_hounsfield_units(values[images[row].frame], header, images[row].frame),
                     header,
                 )
-        except (OSError, MemoryError):
+        except OSError, MemoryError:
             raise
         except Exception as error:  # the libraries raise whatever the damage leads them to
             raise InputError(f"{path}: {DAMAGED}") from error

@@ -155,7 +155,7 @@ def _image(image: Image, header: Dataset) -> Image:
         position = np.array(group("PlanePositionSequence").ImagePositionPatient, float).reshape(3)
         if not np.isfinite([*steps.ravel(), *position]).all() or not np.cross(*steps).any():
             raise ValueError
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         problem = "holds images without a position, an orientation or a pixel spacing; export the original CT series"
         return image._replace(traits=image.traits._replace(problem=problem))
     frame_type = group("CTImageFrameTypeSequence")

@@ -2,21 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from lungfusion.scans.image import Image
 from lungfusion.scans.scan import Array
 
-Item = TypeVar("Item")
 SAME_POSITION_MM = 0.01
 MIN_SLICES = 3
 WHOLE_REPEAT = 0.9  # of the positions; fewer repeats, with no tag of their own, are only duplicates
 SEAM_MM = 10.0  # by which the slabs of one pass may overlap
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Any]) -> list[list[Item]]:
     """In the order of their keys."""
     groups = defaultdict(list)
     for item in items:

@@ -1,7 +1,6 @@
 """Read a volume on another grid, which may be turned, finer or coarser."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,8 +10,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from lungfusion.scans.scan import Array, Grid, Volume
-
-AnyGrid = TypeVar("AnyGrid", bound=Grid)
 
 
 def grid_at(centre: Array, steps: Array, size: Sequence[int]) -> Volume:
@@ -36,7 +33,7 @@ def along(grid: Grid, direction: ArrayLike, start: float) -> Array:
     return (k + first - np.float32(start))[:, None, None] + (j[:, None] + i)
 
 
-def covering(grid: AnyGrid, other: Grid, margin_mm: float = 0.0) -> AnyGrid:
+def covering[AnyGrid: Grid](grid: AnyGrid, other: Grid, margin_mm: float = 0.0) -> AnyGrid:
     """The crop of `grid` that holds all of `other`'s voxels."""
     low, high = other.bounds()
     return grid.around((low + high) / 2, (high - low) / 2 + other.spacing.max() / 2 + margin_mm)

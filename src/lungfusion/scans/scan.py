@@ -46,7 +46,7 @@ class Grid(ABC):
     def world_to_voxel(self, points: ArrayLike) -> Array:
         return (np.asarray(points) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
-    def first_voxel(self, crop: "Grid") -> Array:
+    def first_voxel(self, crop: Grid) -> Array:
         """The i, j, k at which a crop of this grid starts."""
         return np.rint(self.world_to_voxel(crop.affine[:3, 3])).astype(int)
 

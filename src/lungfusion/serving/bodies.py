@@ -70,7 +70,7 @@ async def save_form(request: Request, body: AsyncGenerator[bytes], path: Path) -
     """The one file of a form, as `curl -F` and browsers send it. Returns its filename."""
     try:
         form = await MultiPartParser(request.headers, body, max_files=1, max_fields=0).parse()
-    except (MultiPartException, ValueError):
+    except MultiPartException, ValueError:
         raise InputError("a form must hold one file and no other field; or send the file itself as the body") from None
     try:
         upload = next(iter(form.values()), None)

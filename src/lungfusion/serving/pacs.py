@@ -123,7 +123,7 @@ Pacs = DicomPacs | DicomWebPacs
 def _lists_a_failure(reply: requests.Response) -> bool:
     try:
         return bool(reply.json()["00081198"]["Value"])  # Failed SOP Sequence
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return False
 
 

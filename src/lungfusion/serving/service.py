@@ -7,7 +7,6 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter
-from typing import TypeVar
 
 import pandas as pd
 from pydicom import Dataset
@@ -24,7 +23,6 @@ from lungfusion.serving.shadow import read_in_shadow
 from lungfusion.serving.state import State
 from lungfusion.serving.uploads import read_scans
 
-Result = TypeVar("Result")
 LESION_COLUMNS = ["probability", "side", "type", "long_axis_mm", "volume_mm3"]
 
 
@@ -35,7 +33,7 @@ class Service:
         self.challenger = ServedModel(settings.shadow, "challenger", state, settings) if settings.shadow else None
         self._readers = ThreadPoolExecutor(settings.concurrency, "reader")
 
-    def submit(self, work: Callable[[Detector], Result]) -> Future[Result]:
+    def submit[Result](self, work: Callable[[Detector], Result]) -> Future[Result]:
         """All work on voxels takes its turn here, which bounds the memory. Each gets the champion of that moment."""
         return self._readers.submit(lambda: work(self.champion.loaded.detector))
 

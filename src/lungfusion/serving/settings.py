@@ -119,6 +119,6 @@ class Settings:
 def _is_loopback(host: str) -> bool:
     try:
         addresses = socket.getaddrinfo(host or None, 0, flags=socket.AI_PASSIVE)
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         raise InputError(f"{host}: is not an address; give one of this machine's") from None
     return all(ipaddress.ip_address(address[4][0]).is_loopback for address in addresses)

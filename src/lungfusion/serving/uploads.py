@@ -80,7 +80,7 @@ def answer_rows(rows: pd.DataFrame, read: Read, folder: Path, model_version: str
 def _content(scan: Any) -> bytes | bytearray:
     try:
         return scan if isinstance(scan, bytes | bytearray) else base64.b64decode(scan)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("`scan` must be a file's bytes, or those in base64") from None
 
 

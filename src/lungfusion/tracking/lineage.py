@@ -29,7 +29,7 @@ def git(*arguments: str) -> str | None:
     """Git's answer, or None without git or a repository."""
     try:
         result = subprocess.run(["git", *arguments], capture_output=True, text=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return None
     return result.stdout.strip()
 

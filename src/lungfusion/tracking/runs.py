@@ -132,7 +132,7 @@ class SystemMetrics:
         if gpu:
             try:
                 self._monitors.append(GPUMonitor())
-            except (ImportError, RuntimeError):
+            except ImportError, RuntimeError:
                 print("No GPU metrics: install nvidia-ml-py and NVIDIA's driver library.", file=sys.stderr)
         self._sampled = 0.0
 

@@ -25,7 +25,7 @@ class Checkpoint:
         save_tensors(vars(self), folder / "checkpoint.pt")
 
     @classmethod
-    def load(cls, folder: Path) -> "Checkpoint | None":
+    def load(cls, folder: Path) -> Checkpoint | None:
         path = folder / "checkpoint.pt"
         return cls(**torch.load(path, map_location="cpu", weights_only=True)) if path.is_file() else None
 

@@ -124,7 +124,7 @@ class TrainingSession:
         write_json(work / "lineage.json", lineage)
 
     @contextmanager
-    def _run_log(self, lineage: dict[str, Any]) -> Iterator["RunLog | None"]:
+    def _run_log(self, lineage: dict[str, Any]) -> Iterator[RunLog | None]:
         if not find_spec("mlflow"):  # an exported bundle does not ask for it
             self._say("MLflow is not installed, so the curves go to history.csv alone")
             yield None
@@ -171,7 +171,7 @@ class TrainingSession:
             UNKNOWN_PATIENTS: parent.get(UNKNOWN_PATIENTS, False),
         }
 
-    def _fit(self, work: Path, log: "RunLog | None") -> Checkpoint:
+    def _fit(self, work: Path, log: RunLog | None) -> Checkpoint:
         trainer, state = self.trainer, self.trainer.state
         checkpoint = self._resume(work, log)
         losses: list[torch.Tensor] = []
@@ -208,7 +208,7 @@ class TrainingSession:
             trainer.run()
         return checkpoint
 
-    def _resume(self, work: Path, log: "RunLog | None") -> Checkpoint:
+    def _resume(self, work: Path, log: RunLog | None) -> Checkpoint:
         checkpoint = Checkpoint.load(work)
         if checkpoint is None:
             checkpoint = Checkpoint(self.network.state_dict(), {}, self._batches.scores)

@@ -31,7 +31,7 @@ ONLY_MASSES = "Only masses were searched for, and no nodules"
 class ScanBatch(Batch):
     """What is left to do of the scans at `path`. Each gets its rows and its `outlines.nii.gz`."""
 
-    def __init__(self, path: str, output_dir: str, inferer: "_Searching", candidates_file: str | None = None) -> None:
+    def __init__(self, path: str, output_dir: str, inferer: _Searching, candidates_file: str | None = None) -> None:
         candidates, search = Path(candidates_file) if candidates_file else None, inferer.search
         if isinstance(search, Detector) and not candidates:
             search.require_finder()

@@ -40,7 +40,7 @@ class Structure:
 def refusing_damage(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError, PermissionError):
+    except InputError, MemoryError, PermissionError:
         raise
     except Exception as error:  # the libraries raise whatever the damage leads them to, and may quote a header
         raise InputError(f"{path}: is truncated, damaged or not {kind}; save it again") from error

@@ -43,7 +43,7 @@ class SliceModule(nn.Module):
             layers += [nn.BatchNorm2d(groups * outputs)] if batch_norm else []
             layers.append(nn.ReLU(inplace=True))
             size //= 2
-        self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.convolutions = nn.Sequential(*layers).to(memory_format=torch.channels_last)
         self.dense = nn.Sequential(
             GroupedLinear(groups, widths[-1] * size**2, hidden), nn.ReLU(), GroupedLinear(groups, hidden, 1)
         )
