@@ -26,6 +26,7 @@ from hypothesis import strategies as st
 from processes import invoke, run, server
 from pydicom import uid
 from pydicom.fileset import FileSet
+from served import package_with
 
 import lungfusion
 from lungfusion.scans.volume_files import write_volume_file
@@ -385,15 +386,20 @@ def zip_slip(scan, at):
 
 
 @pytest.fixture(scope="module")
-def served():
-    with server("lungfusion", "serve", "--max-request-mib", 40) as (url, process):
+def model(tmp_path_factory):
+    return package_with(tmp_path_factory.mktemp("model"))[0]
+
+
+@pytest.fixture(scope="module")
+def served(model):
+    with server("lungfusion", "serve", "--model", model, "--max-request-mib", 40) as (url, process):
         yield url, psutil.Process(process.pid)
 
 
 @pytest.fixture(scope="module")
-def clean(phantom, tmp_path_factory):
+def clean(phantom, model, tmp_path_factory):
     path = saved(phantom[0], tmp_path_factory.mktemp("clean") / "chest.nii.gz")
-    findings = lungfusion.predict(path).findings
+    findings = lungfusion.predict(path, model=model).findings
     assert len(findings) >= 3
     return path, findings
 
@@ -428,9 +434,9 @@ QUICK = (".mhd", "stored_SRP", "dicom_in_a_cluttered_tree", "dicom_enhanced", "d
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in SAME])
-def test_same_findings(name, phantom, clean, at, cli, served):
+def test_same_findings(name, phantom, model, clean, at, cli, served):
     path = SAME[name](phantom[0], at)
-    outcome = cli("predict", path, "-o", "out")
+    outcome = cli("predict", path, "--model", model, "-o", "out")
     assert outcome.status == 0, outcome.err
     assert_same(pd.read_csv("out/findings.csv"), clean[1])
     assert_same(invoke(served[0], upload(path)).json()["predictions"], clean[1])
@@ -484,9 +490,9 @@ def test_three_spacings_in_dicom(phantom, at):
     np.testing.assert_allclose(lungfusion.read_scan(write(slices_of(scan), at)).affine, scan.affine)
 
 
-def test_two_series_in_one_folder_are_both_read(phantom, clean, at, cli, served):
+def test_two_series_in_one_folder_are_both_read(phantom, model, clean, at, cli, served):
     write(slices_of(phantom[0]) + slices_of(phantom[0], "1.2.3"), at)
-    assert cli("predict", at, "-o", "out").status == 0
+    assert cli("predict", at, "--model", model, "-o", "out").status == 0
     for findings in (
         pd.read_csv("out/findings.csv"),
         pd.DataFrame(invoke(served[0], zipped(at)).json()["predictions"]),

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from multiprocessing.reduction import DupFd
+from tempfile import TemporaryFile
 from typing import Any
 
 import torch
@@ -43,23 +44,24 @@ class _Draws:
         return map(self.batches.draw, range(len(self)))
 
 
-@dataclass
 class _Parcel:
-    """A batch that leaves its worker in a memory file. PyTorch would use /dev/shm, of which a container has 64 MB."""
+    """A batch that leaves its worker in a nameless file. PyTorch would use /dev/shm, of which a container has 64 MB."""
 
-    batch: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __init__(self, batch: Any) -> None:
+        # Here, and not while it is pickled: a queue only prints an error, and the training would wait for ever.
         arrays: list[pickle.PickleBuffer] = []
-        _TensorsAsArrays(rest := io.BytesIO(), 5, buffer_callback=arrays.append).dump(self.batch)
+        _TensorsAsArrays(rest := io.BytesIO(), 5, buffer_callback=arrays.append).dump(batch)
         spans = []
-        with os.fdopen(os.memfd_create("batch"), "wb") as file:
+        with TemporaryFile() as file:
             for array in arrays:
                 start = file.seek(-file.tell() % mmap.PAGESIZE, os.SEEK_CUR)
                 spans.append(slice(start, start + file.write(array.raw())))
             file.write(b"\0")  # an empty file cannot be mapped
             file.flush()
-            return _open_parcel, (rest.getvalue(), DupFd(file.fileno()), spans)
+            self._contents = rest.getvalue(), DupFd(file.fileno()), spans
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_parcel, self._contents
 
 
 class _TensorsAsArrays(pickle.Pickler):
