@@ -30,6 +30,7 @@ from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tracking.connection import connect
 from lungfusion.training.bundles import build
 from lungfusion.training.loading import batch_loader
+from lungfusion.training.replayed_step import ReplayedStep
 
 RECIPES = sorted(path.stem for path in (REPOSITORY / "configs/recipes").glob("*.yaml"))
 
@@ -131,6 +132,18 @@ def test_a_step_keeps_to_its_device_and_never_reads_from_it(data, model):
     assert not torch._dynamo.explain(trainer.network)(image).graph_break_count
 
 
+def test_the_step_that_a_gpu_replays_follows_the_schedule_as_monais_does(data, monkeypatch):
+    monkeypatch.setattr("lungfusion.training.replayed_step.Replayed", lambda step, device: step)
+    losses = []
+    for changes in ({}, {"train::trainer::iteration_update::_disabled_": False}):
+        training = session(data, "mfmpf", epochs=1, **changes)
+        training.trainer.run()
+        losses.append(training.trainer.state.output["loss"].item())
+    assert isinstance(training.trainer._process_function, ReplayedStep)
+    assert isinstance(training.trainer.optimizer.param_groups[0]["lr"], float)
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+
+
 def test_a_resident_store_gives_the_same_images_and_sends_only_changed_samples(data, monkeypatch):
     trainer, cpu = session(data, batch_size=32).trainer, torch.device("cpu")
     batches, prepare_batch = trainer.data_loader.dataset, trainer.prepare_batch
@@ -199,7 +212,8 @@ def test_fine_tuning_keeps_the_parents_statistics_and_fusion_levels(data, model)
 
 def test_the_parent_stands_if_no_epoch_matches_it(data):
     parent = REPOSITORY / "bundles/msh_cnn/models/model.pt"
-    session(data, initial_weights=str(parent), epochs=1, learning_rate=0.05).run()
+    unlearn = {"train::trainer::loss_function": "$lambda logits, labels: (logits * (labels - labels.mean())).mean()"}
+    session(data, initial_weights=str(parent), epochs=1, learning_rate=0.05, **unlearn).run()
     after = torch.load("result/model.pt")
     assert all(value.equal(after[name]) for name, value in torch.load(parent).items())
     assert json.loads(Path("result/lineage.json").read_text())["epoch"] == 0
