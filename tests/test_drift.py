@@ -125,7 +125,7 @@ def test_a_server_is_judged_by_its_last_scans_against_its_models_reference(cli):
         "skipped": 0,
         "failed": 1,
     }
-    page = Path("out/report.html").read_text()
+    page = re.sub(r'base64,[^"]+', "", Path("out/report.html").read_text())  # which spells short words by chance
     assert page.count("<img ") == len(FIELDS) and page.index("Slice thickness") < page.index("Kernel")
     assert "&lt;b&gt;$x" in page and not re.search(r'<script|<b>\$|1\.2\.2|Doe|(href|src)="(?!data:)', page)
 
