@@ -67,6 +67,7 @@ def keep_rows(*rows, added=()):
     pd.concat([pd.read_csv(TABLE).iloc[list(rows)], new]).to_csv(TABLE, index=False, sep=";", decimal=",")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("geometry", STEPS)
 def test_each_output_alone_gives_the_findings(geometry):
     scan, _ = predicted(geometry)

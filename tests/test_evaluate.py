@@ -136,6 +136,7 @@ def test_the_figures_are_those_of_predicts_findings_and_a_project_gets_a_run(sit
     assert evaluated_runs() == [], "as on another team's run, which has only one of the evaluate stage's metrics"
 
 
+@pytest.mark.slow
 def test_a_calibrated_package_meets_its_target_with_the_same_weights(site, parent, calibrated):
     package, result = calibrated
     predicted = lungfusion.predict(site / "scans", model=package)

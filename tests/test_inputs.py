@@ -430,7 +430,7 @@ def test_same_voxels(name, phantom, at):
     np.testing.assert_allclose(scan.affine, phantom[0].affine, atol=1e-4)
 
 
-QUICK = (".mhd", "stored_SRP", "dicom_in_a_cluttered_tree", "dicom_enhanced", "dicom_uid_per_slice", "tar_in_a_zip")
+QUICK = (".mhd", "dicom_in_a_cluttered_tree")
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in SAME])
@@ -490,6 +490,7 @@ def test_three_spacings_in_dicom(phantom, at):
     np.testing.assert_allclose(lungfusion.read_scan(write(slices_of(scan), at)).affine, scan.affine)
 
 
+@pytest.mark.slow
 def test_two_series_in_one_folder_are_both_read(phantom, model, clean, at, cli, served):
     write(slices_of(phantom[0]) + slices_of(phantom[0], "1.2.3"), at)
     assert cli("predict", at, "--model", model, "-o", "out").status == 0
@@ -573,6 +574,7 @@ def test_bad_requests_get_short_replies_and_leave_the_server_up(clean, served):
     assert_same(invoke(served[0], clean[0]).json()["predictions"], clean[1])
 
 
+@pytest.mark.slow
 def test_eight_clients_get_their_own_answers_in_bounded_memory(phantom, clean, served, at):
     url, process = served
 

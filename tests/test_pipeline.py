@@ -21,6 +21,8 @@ from lungfusion.locations import BUNDLES, MODELS
 from lungfusion.scans.volume_files import write_volume_file
 from lungfusion.tracking.patients import record_patients
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
@@ -130,7 +132,6 @@ def test_new_contents_of_the_initial_weights_retrain(project):
     assert stale_stages() == stale
 
 
-@pytest.mark.slow
 def test_one_models_parameter_reruns_that_model_alone_and_a_seed_repeats(project):
     files = [project / "outputs/msh_cnn" / name for name in ("metrics.json", "package/models/model.pt")]
     before = [path.read_bytes() for path in files]
@@ -249,7 +250,6 @@ def fine_tune(cli, project, parent, min_patients, **settings):
     return json.loads(Path("outputs/msh_cnn/metrics.json").read_text())["fine_tuning"], card
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("parent", "min_patients", "verdict"), [("parent", 1, "worse"), ("model.pt", 5, "too_few")])
 def test_a_wrecked_fine_tuning_leaves_its_parent_in_the_package(project, cli, parent, min_patients, verdict):
     shutil.copytree("outputs/msh_cnn/package", "parent")
@@ -263,7 +263,6 @@ def test_a_wrecked_fine_tuning_leaves_its_parent_in_the_package(project, cli, pa
     assert same_version == (parent == "parent")
 
 
-@pytest.mark.slow
 def test_added_patients_move_nobody_even_if_the_outputs_were_deleted(project, cli):
     assert cli("register", "outputs/msh_cnn/package").status == 0
     assert cli("promote", "msh_cnn", "--policy", "demo").status == 0
@@ -301,7 +300,6 @@ def test_a_transform_that_the_package_would_skip_is_refused(project, cli):
     assert "was never evaluated" in cli("stage", "package", "msh_cnn").error()
 
 
-@pytest.mark.slow
 def test_a_runs_data_comes_back_from_what_it_logged(project, tmp_path):
     run("dvc", "remote", "add", "--default", "remote", tmp_path / "remote")
     run("dvc", "push")
@@ -315,14 +313,12 @@ def test_a_runs_data_comes_back_from_what_it_logged(project, tmp_path):
     assert Path("restored/store/store.json").read_bytes() == expected
 
 
-@pytest.mark.slow
 def test_a_queued_experiment_runs_its_own_code_and_logs_to_the_project(project):
     run("dvc", "exp", "run", "--temp", "-S", "msh_cnn.learning_rate=1e-5", "-S", "msh_cnn.epochs=1", "train@msh_cnn")
     assert logged_runs(project)[1][-1].data.params["learning_rate"] == "1e-05"
     assert "1e-05" in run("dvc", "exp", "show", "--csv")
 
 
-@pytest.mark.slow
 def test_the_gate_takes_an_experiment_once_it_is_committed(project, cli):
     run("dvc", "exp", "run", "-S", "msh_cnn.learning_rate=0.002", "-S", "msh_cnn.epochs=1", "package@msh_cnn")
     assert cli("register", "outputs/msh_cnn/package").status == 0
@@ -337,7 +333,6 @@ def test_the_gate_takes_an_experiment_once_it_is_committed(project, cli):
     assert run("git", "rev-parse", "HEAD")[:8] in (shown := cli("models").out) and "dirty" not in shown
 
 
-@pytest.mark.slow
 def test_mlflow_run_makes_each_training_a_child(project):
     set_params(project, msh_cnn=TINY | {"learning_rate": 1e-5, "network_def": {"width": 4}})
     run("mlflow", "run", ".", "--env-manager", "local", "-e", "package", "-P", "model=msh_cnn")
@@ -347,7 +342,6 @@ def test_mlflow_run_makes_each_training_a_child(project):
     assert "learning_rate: 0.00001" in packaged and "width: 4" in packaged
 
 
-@pytest.mark.slow
 def test_cross_validation_pools_one_submission(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(new_project(tmp_path / "folds", 8, split={"folds": 2}, msh_cnn=TINY | {"epochs": 1}))
     run_shared_stages(cli)
@@ -359,7 +353,6 @@ def test_cross_validation_pools_one_submission(tmp_path, cli, monkeypatch):
         assert (outputs / "package/models/model.pt").read_bytes() == (outputs / "training/refit/model.pt").read_bytes()
 
 
-@pytest.mark.slow
 def test_weights_trained_on_a_list_get_their_threshold_on_what_they_will_read(tmp_path, cli, monkeypatch):
     truth, source = raw_data.luna16(tmp_path / "raw", 8), {"kind": "luna16", "candidates": "candidates_V2.csv"}
     monkeypatch.chdir(new_project(tmp_path / "project", sources=[source], recipe="own", data="../raw"))
@@ -375,7 +368,6 @@ def test_weights_trained_on_a_list_get_their_threshold_on_what_they_will_read(tm
         assert ("listed_candidates" in json.loads((outputs / "metrics.json").read_text())) != on_list
 
 
-@pytest.mark.slow
 def test_lesion_seg_learns_from_phantoms_and_goes_with_the_detector(tmp_path, cli, monkeypatch):
     monkeypatch.chdir(new_project(tmp_path / "outlined", 14))
     edit("configs/phantoms.yaml", new="masses: 0.5\n")

@@ -82,6 +82,7 @@ def test_a_scan_that_the_candidates_leave_out_is_not_reported_as_clean(chest, ph
     assert not Path("out/renamed").exists()
 
 
+@pytest.mark.slow
 def test_a_damaged_series_spares_the_others_under_one_folder(phantom, cli):
     write(slices_of(phantom[0]), Path("in/good"))
     (write(slices_of(phantom[0], "1.2.3"), Path("in/bad")) / "000.dcm").write_bytes(b"")
@@ -95,6 +96,7 @@ def test_candidates_for_no_given_scan_are_an_error(chest, phantom, cli):
     assert pd.read_csv("out/scans.csv").status.tolist() == ["skipped"] and not Path("out/chest").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_one_bad_scan_does_not_stop_the_rest(chest, cli, workers):
     Path("bad.nii").write_text("no scan")
@@ -107,6 +109,7 @@ def test_one_bad_scan_does_not_stop_the_rest(chest, cli, workers):
     assert set(pd.read_csv("out/findings.csv").seriesuid) == {"chest", "twin_chest"}
 
 
+@pytest.mark.slow
 def test_a_folder_of_many_scans_gives_each_series_whole_and_names_what_gave_none(chest, phantom, cli):
     slices, studies = slices_of(phantom[0]), Path("studies")
     for name, half in (("upper", slices[:40]), ("lower", slices[40:])):
@@ -149,6 +152,7 @@ def test_a_seriesuid_cannot_steer_the_output(seriesuid):
     assert folder.resolve().parent == Path("out").resolve() and folder.name != "scores.csv"
 
 
+@pytest.mark.slow
 def test_a_rerun_without_findings_leaves_no_stale_segmentation(phantom):
     folder = write(slices_of(phantom[0]), Path("in"))
     lungfusion.predict(folder, output="out")

@@ -183,6 +183,7 @@ def test_a_series_is_answered_once_and_can_be_looked_up(server, pacs, phantom, c
         assert PATIENT.encode() not in path.read_bytes() and first.StudyInstanceUID.encode() not in path.read_bytes()
 
 
+@pytest.mark.slow
 def test_a_series_is_read_again_when_more_of_it_comes(server, pacs, phantom, chest):
     images = new_series(phantom[0])
     for part in (images[: len(images) // 2], images[len(images) // 2 :]):
@@ -214,6 +215,7 @@ def test_what_is_no_scan_is_skipped_without_an_answer(server, pacs, phantom):
     assert [line["status"] for line in server.audit()[-2:]] == ["skipped"] * 2 and not pacs.results(scout)
 
 
+@pytest.mark.slow
 def test_a_tar_file_is_known_by_its_first_bytes(server, phantom, chest):
     archive = shutil.make_archive("series", "gztar", write(new_series(phantom[0]), Path("series")))
     findings = pd.DataFrame(server.post(Path(archive)).json()["findings"])

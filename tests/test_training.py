@@ -87,6 +87,7 @@ def test_an_interrupted_training_resumes_to_the_same_bytes(data, model, capsys):
     assert "phantom-0" not in str(resumed.data.to_dictionary()) + Path("result/lineage.json").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [{"learning_rate": 0.001}, {"train::loading::transforms::2::shift_mm": 2.0}, {"views::pitch": 0.8}, {"seed": 1}],
@@ -176,6 +177,7 @@ def test_each_process_validates_its_own_share(data, monkeypatch):
     assert len(set(joined := np.concatenate(shares))) == len(joined) and labels[joined].sum() == labels.sum()
 
 
+@pytest.mark.slow
 def test_the_packaged_epoch_is_the_best_on_validation_patients(data):
     training = session(data, epochs=5, val_interval=1, learning_rate=0.05)
     training.run()
@@ -266,6 +268,7 @@ def bundle_run(model, configs, data, *launcher, **overrides):
     return run(*launcher, "run", "--config_file", files, "--bundle_root", bundle, *flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_plain_monai_trains_and_evaluates_without_simpleitk_dvc_or_a_connection(model, data):
     lean = "sys.modules.update(SimpleITK=None, dvc=None); import monai.bundle, fire; fire.Fire(monai.bundle)"
