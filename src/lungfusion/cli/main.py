@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sqlite3
+import sys
 
 import typer
 
@@ -25,10 +26,16 @@ app.add_typer(data.download, name="download")
 app.add_typer(stages.app, name="stage")
 
 
+def _skip_last_collection() -> None:
+    """It takes half a second. But Triton, which a training imports, would then print all its objects as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     hide_header_values()
     gc.set_threshold(100_000)  # the default spends half a second on collections while PyTorch is imported
-    atexit.register(gc.freeze)  # and as long again on a last one
+    atexit.register(_skip_last_collection)
     try:
         app(prog_name="lungfusion")
     except Exception as error:
