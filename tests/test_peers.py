@@ -73,6 +73,15 @@ def test_ohif_draws_the_outline_on_the_nodule_and_the_reports_measurements(study
             pixels = np.argwhere(shown)[:, ::-1] * nearest.Rows / side
             return pixels[(abs(pixels / nearest.Rows - 0.5) < 0.35).all(axis=1)]  # the corners hold text
 
+        # OHIF 3.14 sizes the CT's voxels by its first slice, and fails at a SEG's statistics until that is loaded.
+        number = page.locator("[data-cy=viewport-overlay-bottom-right]")
+        page.locator("[data-cy^=study-browser-thumbnail]", has_text=str(nearest.SeriesNumber)).dblclick()
+        number.get_by_text(f"/{len(images)})").wait_for()
+        for key, place in (("End", len(images)), ("Home", 1)):
+            page.keyboard.press(key)
+            number.get_by_text(f"({place}/").wait_for()
+            page.wait_for_timeout(2000)
+
         open_series("Lung findings")
         pane.locator("svg.svg-layer :is(line, polyline, path)").first.wait_for(state="attached")
         page.screenshot(path=Path(PICTURES, "ohif-sr.png"))
@@ -82,7 +91,6 @@ def test_ohif_draws_the_outline_on_the_nodule_and_the_reports_measurements(study
         page.click("[data-cy=yes-hydrate-btn]")
         page.locator("[data-cy=yes-hydrate-btn]").wait_for(state="detached")
         wait_until(lambda: len(coloured()), pause=1)
-        number = page.locator("[data-cy=viewport-overlay-bottom-right]")
         while (now := int(re.search(r"I:\s*(\d+)", number.text_content())[1])) != nearest.InstanceNumber:
             page.keyboard.press("ArrowDown" if now < nearest.InstanceNumber else "ArrowUp")
             wait_until(lambda now=now: not re.search(rf"I:\s*{now}\b", number.text_content()))
