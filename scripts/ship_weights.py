@@ -13,13 +13,10 @@ from lungfusion.detection.manifest import read_manifest
 from lungfusion.files import read_yaml
 from lungfusion.locations import BUNDLES, OUTLINER, shipped_root
 
-# The recipe may train for longer than the bundle does by default, which suits a CPU.
-BUDGET = dict.fromkeys(["epochs", "steps_per_epoch", "batch_size", "fusion_steps"])
-
 
 def ship(package: Path, bundle: Path) -> None:
     for config in ("configs/train.yaml", "configs/scoring.yaml", "configs/inference.yaml"):
-        if read_yaml(package / config) | BUDGET != read_yaml(bundle / config) | BUDGET:
+        if read_yaml(package / config) != read_yaml(bundle / config):
             sys.exit(f"{package / config}: differs from the bundle's, which must match the shipped weights")
     manifest = read_manifest(package)
     shutil.rmtree(bundle / "models", ignore_errors=True)

@@ -123,6 +123,7 @@ def test_a_right_archive_that_will_not_open_is_kept(site, cli):
     assert Path("luna/subset0.zip").exists()
 
 
+@pytest.mark.slow
 def test_lidc_counts_each_series_files_and_resumes(site, cli, monkeypatch):
     idc = pytest.importorskip("idc_index.index")
     monkeypatch.setattr(idc, "aws_endpoint_url", site.url)

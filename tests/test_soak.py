@@ -1,6 +1,6 @@
 """Eight senders, three kills, a PACS outage and a promotion: each series is answered exactly once.
 
-`pytest -s` prints the time and the memory. docs/serve.md has the command for 200 real series.
+`pytest -s` prints the time and the memory. docs/serve.md has the command for 200 series.
 """
 
 import os
