@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from mlflow.store.artifact import s3_artifact_repo
 from processes import FEW, REPOSITORY, run, set_params
 from served import package_with
 from team_servers import BUCKET, team_servers
@@ -124,6 +125,7 @@ def test_an_experiment_whose_files_go_straight_to_s3(bucket, cli, capsys, monkey
     assert bucket(f"direct/{train()}/")
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "boto3", None)
+        s3_artifact_repo._cached_get_s3_client.cache_clear()  # a machine without boto3 would have no client either
         kept = train()
         assert "`servers` extra" in capsys.readouterr().err and Path("mlruns/direct", kept).is_dir()
         assert "`servers` extra" in cli("register", "package").error()
