@@ -43,7 +43,15 @@ def write_copies(images):
 def send_until_acknowledged(folder, port):
     """As a PACS does, it sends a whole series again if the association breaks."""
     address = ("--call", "LUNGFUSION", "127.0.0.1", str(port))
-    command = [program("storescu"), "--propose-jls-lossless", "--scan-directories", *address, folder]
+    command = [
+        program("storescu"),
+        "--propose-jls-lossless",
+        "--scan-directories",
+        "--scan-pattern",
+        "*.dcm",
+        *address,
+        folder,
+    ]
     environment = os.environ | {"TCP_NODELAY": "1"}
     wait_until(lambda: not subprocess.run(command, capture_output=True, env=environment).returncode, 600, pause=1)
 
