@@ -143,6 +143,28 @@ def test_a_scan_in_an_archive_keeps_its_name_when_it_is_redone(predict):
     assert first.seriesuid.tolist() == again.seriesuid.tolist() == [f"{SERIES}_p1", SERIES]
 
 
+def test_candidates_for_one_scan_of_an_archive_leave_the_others_their_results(predict):
+    archive = zipped(Path("in"))
+    predict(archive)
+    before, findings = reports(), pd.read_csv("out/findings.csv").set_index("seriesuid")
+    for _ in range(2):
+        predict(archive, names=["a"])
+        assert redone(before) == {"a"} and set(reports()) == {"a", "b", SERIES}
+        pd.testing.assert_frame_equal(pd.read_csv("out/findings.csv").set_index("seriesuid"), findings, check_like=True)
+    predict(archive)
+    assert pd.read_csv("out/scans.csv").status.tolist() == ["read"] * 3
+
+
+@pytest.mark.parametrize("name", ["download", "1.3.6.1.4"])
+def test_a_zip_without_an_extension_is_read_wherever_it_lies(predict, name):
+    packed = zipped(Path("in/series")).rename(f"in/{name}")
+    shutil.rmtree("in/series")
+    shutil.copy(packed, "in/notes.docx")
+    for number, given in enumerate(["in", zipped(Path("in"))]):
+        assert set(predict(given, output=f"out{number}").findings.seriesuid) == {"a", "b", SERIES}
+    assert predict(packed).findings.seriesuid.tolist() == [SERIES]
+
+
 def test_a_result_outlives_its_files_but_not_their_replacement(predict, cube):
     predict()
     shutil.move("in", "away")

@@ -166,6 +166,9 @@ class Batch:
 
     def _hold_names(self, given: Input, outdated: Receipt) -> Receipt:
         """So that no other scan takes them before this input is redone, even after a kill."""
+        left_out = outdated.reports.keys() - self._rows.keys()
+        if self.supplied is not None and left_out and self.folder.has_reports(outdated) and given.is_as_in(outdated):
+            self._unsourced |= self.folder.detach(outdated, left_out)  # redoing the archive would not replace these
         self.folder.update(held := Receipt(key=uuid.uuid4().hex, origin=given.origin, records=[], names=outdated.names))
         return held
 

@@ -7,9 +7,9 @@ what is pending.
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from lungfusion.tables import read_table, table_bytes
 RESULTS_FORMAT = 1
 STATE = ".lungfusion"
 TABLES = {"scores": SCORE_COLUMNS, "findings": list(FINDING_TYPES), "scans": RECORD_COLUMNS}
+SERIESUID = SCORE_COLUMNS.index("seriesuid")  # findings begin with the same columns
 RECEIPTS_AT_ONCE = 100
 Rows = dict[str, list[list[Any]]]
 """One input's rows of `scores` and of `findings`."""
@@ -81,6 +82,17 @@ class ResultsFolder:
 
     def update(self, receipt: Receipt) -> None:
         write_json(self._file(receipt), asdict(receipt))
+
+    def detach(self, receipt: Receipt, names: Collection[str]) -> dict[str, Receipt]:
+        """Give these scans' results receipts without a source, so that they outlast the outdated one that they had."""
+        self.update(receipt := replace(receipt, settings=""))
+        rows, reports, detached = read_json(self._file(receipt, ".rows")), dict(receipt.reports), {}
+        for record in receipt.records:
+            if (name := record.seriesuid) in names and record.status == "read":
+                own = {table: [row for row in rows[table] if row[SERIESUID] == name] for table in rows}
+                detached[name] = self._add_unsourced(record, own, reports.pop(name))
+        self.update(replace(receipt, reports=reports))
+        return detached
 
     def has_reports(self, receipt: Receipt) -> bool:
         folders = receipt.reports.items()
@@ -143,10 +155,15 @@ class ResultsFolder:
         for name, scores in tables["scores"].groupby("seriesuid"):
             findings = found.get(name, tables["findings"][:0])
             record = Record(seriesuid=str(name), source="", status="read", findings=len(findings))
-            origin = Origin(path="", own_name=str(name))
-            receipt = Receipt(key=hash_values(name)[:32], origin=origin, records=[record], reports={str(name): []})
-            write_json(self._file(receipt, ".rows"), rows_of([scores], [findings]))
-            self.update(receipt)
+            self._add_unsourced(record, rows_of([scores], [findings]), [])
+
+    def _add_unsourced(self, record: Record, rows: Rows, reports: list[str]) -> Receipt:
+        name = record.seriesuid
+        origin = Origin(path="", own_name=name)
+        receipt = Receipt(key=hash_values(name)[:32], origin=origin, records=[record], reports={name: reports})
+        write_json(self._file(receipt, ".rows"), rows)
+        self.update(receipt)
+        return receipt
 
 
 def rows_of(scores: Sequence[pd.DataFrame], findings: Sequence[pd.DataFrame]) -> Rows:

@@ -9,7 +9,7 @@ from lungfusion.findings.record import Record
 @dataclass(frozen=True, kw_only=True)
 class Origin:
     path: str
-    """Absolute. It is empty for results that were in the folder without a receipt."""
+    """Absolute. It is empty for results that were in the folder without a receipt, or have outlasted theirs."""
     own_name: str
     subject: str = ""
     """A hash of the patient and the study, which tells apart series that share a UID and a folder."""

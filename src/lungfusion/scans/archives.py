@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from compression.zstd import ZstdError
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO
@@ -14,6 +15,7 @@ from typing import IO
 from lungfusion.errors import InputError
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+ZIP_START = b"PK\x03\x04"
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_ENTRIES = 20_000
 MAX_RATIO = 200  # CT packs to about a half, and a blanked scan to a tenth
@@ -35,6 +37,15 @@ DAMAGE = (
 def archive_name(path: Path) -> str | None:
     """The file's name without its extensions, if it is an archive."""
     return next((path.name[: -len(end)] for end in ARCHIVE_SUFFIXES if path.name.lower().endswith(end)), None)
+
+
+def is_bare_zip(path: Path) -> bool:
+    """A zip without an extension, as a series is saved under its UID. Documents are zips too, but have one."""
+    if path.suffix[1:2].isalpha():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(ZIP_START)) == ZIP_START
+    return False
 
 
 @dataclass
@@ -78,7 +89,8 @@ def _unpack(path: Path, folder: Path, allowance: _Allowance, depth: int) -> None
     if not depth:
         raise InputError(f"{allowance.archive}: has archives over {MAX_NESTING} deep inside each other; unpack it")
     inner = set()
-    for name, packed in (_zip_members if path.suffix.lower() == ".zip" else _tar_members)(path, allowance):
+    members = _zip_members if path.suffix.lower() == ".zip" or is_bare_zip(path) else _tar_members
+    for name, packed in members(path, allowance):
         parts = PureWindowsPath(name)
         if parts.drive or parts.root or PurePosixPath(name).is_absolute() or ".." in parts.parts:
             raise InputError(f"{allowance.archive}: an entry names a path outside it; pack it with relative names")
@@ -88,7 +100,7 @@ def _unpack(path: Path, folder: Path, allowance: _Allowance, depth: int) -> None
             target = target.with_name(f"_{target.name}")
         with packed, target.open("wb") as unpacked:
             shutil.copyfileobj(packed, unpacked)
-        if archive_name(target) and not target.name.startswith("."):
+        if (archive_name(target) or is_bare_zip(target)) and not target.name.startswith("."):
             inner.add(target)
     for target in sorted(inner):
         aside = target.rename(target.with_name(f".{target.name}"))

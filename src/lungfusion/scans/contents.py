@@ -11,7 +11,7 @@ from lungfusion.errors import InputError
 from lungfusion.files import as_text
 from lungfusion.locations import usable_cores
 from lungfusion.parallel import MAX_WORKERS, progress
-from lungfusion.scans.archives import ARCHIVE_SUFFIXES, DAMAGED_ARCHIVE, archive_name, unpack
+from lungfusion.scans.archives import ARCHIVE_SUFFIXES, DAMAGED_ARCHIVE, archive_name, is_bare_zip, unpack
 from lungfusion.scans.decoder import DecoderError, in_decoder
 from lungfusion.scans.entry import Entry
 from lungfusion.scans.folders import barren_folders, walk
@@ -102,6 +102,8 @@ def _entries_at(path: Path, headers: ReadHeaders, ignore: Callable[[Path], bool]
         return [_other(path).failed("missing", MISSING)]
     if entry := _file_entry(path):
         return [entry]
+    if is_bare_zip(path):
+        return [_archive(path, path.name)]
     entries = sort_images(headers(path.parent, [path.name]))
     whole = [replace(entry, source=path, location=path, culprit=None) for entry in entries]
     return whole or [_other(path).failed("no_scan", UNKNOWN_FORMAT)]
@@ -116,6 +118,10 @@ def _entries_in(root: Path, headers: ReadHeaders, ignore: Callable[[Path], bool]
         unknown.append((folder, [name for name, entry in by_name.items() if not entry]))
     images = _images_in(unknown, headers)
     entries += sort_images(images)
+    # Only now, since each of a cohort's slices would otherwise be opened on every run.
+    slices = {(image.folder, image.name) for image in images}
+    others = [folder / name for folder, names in unknown for name in names if (str(folder), name) not in slices]
+    entries += [_archive(path, path.name) for path in others if is_bare_zip(path)]
     holders = {entry.location for entry in entries} | set(map(Path, {image.folder for image in images}))
     for folder, is_harmless in barren_folders(listed, holders):
         if folder == root or not ignore(folder):
@@ -143,7 +149,7 @@ def _file_entry(path: Path) -> Entry | None:
     if (name := volume_name(path)) is not None:
         return Entry(seriesuid=as_text(name), source=path, location=path, kind="volume")
     if (name := archive_name(path)) is not None:
-        return Entry(seriesuid=as_text(name), source=path, location=path, kind="archive")
+        return _archive(path, name)
     if path.name.lower().endswith(UNREAD_SUFFIXES):
         return _other(path).failed("format", UNKNOWN_FORMAT)
     return None
@@ -155,6 +161,10 @@ def _barren(folder: Path, *, is_harmless: bool) -> Entry:
     if not os.access(folder, os.R_OK | os.X_OK):
         return entry.failed("disk", "cannot be opened; check its permissions")
     return entry.skipped("no_scan", reason) if is_harmless else entry.failed("no_scan", reason)
+
+
+def _archive(path: Path, name: str) -> Entry:
+    return Entry(seriesuid=as_text(name), source=path, location=path, kind="archive")
 
 
 def _other(path: Path) -> Entry:
