@@ -15,9 +15,9 @@ from tempfile import TemporaryDirectory
 import psutil
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from processes import run, wait_until
+from peers import SENDERS, send_until_acknowledged
+from processes import run, use_of, wait_until
 from served import Pacs, Server
-from test_soak import SENDERS, send_until_acknowledged, use_of
 
 
 def main(folders: list[Path]) -> None:

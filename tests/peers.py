@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ INSTALL = "apt-get install orthanc orthanc-dicomweb dcmtk prometheus chromium"
 NOTE_ERRORS = """window.uncaught = [];
 for (const kind of ["error", "unhandledrejection"])
   addEventListener(kind, event => uncaught.push((event.error ?? event.reason)?.stack ?? event.message));"""
+SENDERS = 8
 OHIF = Path(sys.prefix, "ohif/package/dist")
 
 
@@ -35,6 +37,22 @@ def installed(path):
 def program(name):
     """Not from the virtual environment, where pynetdicom puts programs with DCMTK's names."""
     return installed(shutil.which(name, path="/usr/local/bin:/usr/bin:/usr/sbin:/opt/homebrew/bin"))
+
+
+def send_until_acknowledged(folder, port):
+    """As a PACS does, it sends a whole series again if the association breaks."""
+    address = ("--call", "LUNGFUSION", "127.0.0.1", str(port))
+    command = [
+        program("storescu"),
+        "--propose-jls-lossless",
+        "--scan-directories",
+        "--scan-pattern",
+        "*.dcm",
+        *address,
+        folder,
+    ]
+    environment = os.environ | {"TCP_NODELAY": "1"}
+    wait_until(lambda: not subprocess.run(command, capture_output=True, env=environment).returncode, 600, pause=1)
 
 
 def answers(url):

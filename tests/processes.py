@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import requests
 from ruamel.yaml import YAML
 
@@ -37,6 +38,15 @@ def wait_until(condition, seconds=180, pause=0.05):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(pause)
+
+
+def use_of(process):
+    """The resident memory and the CPU seconds of a process and its children."""
+    memory = seconds = 0
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            memory, seconds = memory + each.memory_info().rss, seconds + sum(each.cpu_times()[:4])
+    return memory, seconds
 
 
 @contextmanager

@@ -4,11 +4,10 @@
 """
 
 import os
-import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,8 +16,8 @@ import psutil
 import pydicom
 import pytest
 from dicom_files import write
-from peers import program
-from processes import run, wait_until
+from peers import SENDERS, send_until_acknowledged
+from processes import run, use_of, wait_until
 from pydicom.uid import generate_uid
 from served import Pacs, Server, new_series, package_with
 
@@ -27,7 +26,6 @@ import lungfusion
 pytestmark = pytest.mark.slow
 SERIES = int(os.environ.get("LUNGFUSION_SOAK_SERIES", 16))
 SOURCE = os.environ.get("LUNGFUSION_SOAK_SCAN")  # a folder of DICOM for the shipped model; else both are made small
-SENDERS = 8
 
 
 def write_copies(images):
@@ -38,31 +36,6 @@ def write_copies(images):
             image.StudyInstanceUID, image.SeriesInstanceUID, image.SOPInstanceUID = study, series, generate_uid()
         folders.append(write(images, Path("scans", series)))
     return folders
-
-
-def send_until_acknowledged(folder, port):
-    """As a PACS does, it sends a whole series again if the association breaks."""
-    address = ("--call", "LUNGFUSION", "127.0.0.1", str(port))
-    command = [
-        program("storescu"),
-        "--propose-jls-lossless",
-        "--scan-directories",
-        "--scan-pattern",
-        "*.dcm",
-        *address,
-        folder,
-    ]
-    environment = os.environ | {"TCP_NODELAY": "1"}
-    wait_until(lambda: not subprocess.run(command, capture_output=True, env=environment).returncode, 600, pause=1)
-
-
-def use_of(process):
-    """The resident memory and the CPU seconds of a process and its children."""
-    memory = seconds = 0
-    for each in (process, *process.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            memory, seconds = memory + each.memory_info().rss, seconds + sum(each.cpu_times()[:4])
-    return memory, seconds
 
 
 def test_each_series_is_answered_exactly_once(tmp_path, phantom):

@@ -15,6 +15,7 @@ from lungfusion.scans.reader import read_scan
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tests"))
 from dicom_files import SERIES, slices_of, write
+from processes import use_of
 
 
 def batch_row(scans: list[Path], models: list[str], earlier: Path) -> None:
@@ -40,7 +41,7 @@ def _predict(source: Path, arguments: list[object]) -> dict:
     with psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL) as run:
         while run.poll() is None:
             with suppress(psutil.Error):
-                memory = max(memory, sum(each.memory_info().rss for each in (run, *run.children(recursive=True))))
+                memory = max(memory, use_of(run)[0])
             time.sleep(0.05)
     if run.returncode:
         sys.exit(f"failed: predict from {source}")
