@@ -113,11 +113,11 @@ def test_outlines_of_organs_do_not_label_a_scan_and_other_names_need_a_role():
     save_highdicom({"Lung": scan.hu < -500}, images, DATA / "organs.dcm")
     with pytest.raises(InputError, match="no label names"):
         opened()
-    drawn = {"Rundherd 1": inside(scan, LARGE), "Narbe": inside(scan, SMALL), "nodule?": inside(scan, THIRD)}
+    drawn = {"Rundherd 1": inside(scan, LARGE), "Verödung": inside(scan, SMALL), "nodule?": inside(scan, THIRD)}
     save_highdicom(drawn, images, DATA / "read.dcm")
     with pytest.raises(InputError, match=r"read\.dcm: is 'Rundherd 1' a lung lesion"):
         opened()
-    table("structures.csv", "name;role", ["rundherd *;Part-solid"], ["Narbe;excluded"], ["nod*;ignore"])
+    table("structures.csv", "name;role", ["rundherd *;Part-solid"], ["Vero\u0308dung;excluded"], ["nod*;ignore"])
     store, (lesion,) = opened()
     assert by_scan(store) == {SERIES: "L"} and lesion.type == "part_solid" and store.nodules.type.tolist() == [1]
     np.testing.assert_allclose(store.excluded[XYZ], [SMALL[0]], atol=0.3)

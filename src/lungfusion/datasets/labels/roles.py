@@ -1,6 +1,7 @@
 """Which of a file's named structures are lesions. Radiotherapy and whole-body tools outline organs too."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -65,7 +66,7 @@ class Roles:
 
     def of(self, title: Title, path: Path) -> Role:
         for pattern, role in self.stated.items():
-            if fnmatchcase(title.name.strip().lower(), pattern):
+            if fnmatchcase(_folded(title.name), pattern):
                 return role
         uses = _uses(title.name) | _uses(title.meaning)
         if title.kind == "GTV":
@@ -90,6 +91,11 @@ def read_roles(folder: Path) -> Roles:
 
 def named_type(text: str) -> LesionType | None:
     return next((kind for kind, pattern in TYPE_WORDS.items() if _has(pattern, _words(text))), None)
+
+
+def _folded(name: str) -> str:
+    """macOS writes an accent as a character of its own."""
+    return unicodedata.normalize("NFC", name).strip().lower()
 
 
 def _words(text: str) -> str:
@@ -118,7 +124,7 @@ def _read_stated(path: Path) -> dict[str, Role]:
     for row, name, role in read_table(path, ["name", "role"], allow_empty=True).itertuples():
         if (word := "_".join(_words(role).split())) not in known:
             raise InputError(f"{path}: row {row} has an unknown role; use one of {', '.join(known)}")
-        stated.setdefault(name.lower().replace("[", "[[]"), known[word])
+        stated.setdefault(_folded(name).replace("[", "[[]"), known[word])
     return stated
 
 
