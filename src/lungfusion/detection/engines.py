@@ -16,6 +16,7 @@ from lungfusion.networks.classifier import Classifier
 from lungfusion.networks.replay import Replayed
 
 CUDA_BATCH = 128
+PREFILTER_BATCH = 8  # alone, a candidate would take less time than its request
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,18 @@ class CudaEngine:
     @torch.inference_mode(False)  # what a graph keeps must also serve callers outside that mode
     @torch.no_grad()
     def __call__(self, views: Tensor) -> Tensor:
-        filled = torch.cat([views, views.new_zeros(-len(views) % CUDA_BATCH, *views.shape[1:])])
         with self._lock:
-            return torch.cat([self._replayed(batch)[0] for batch in filled.split(CUDA_BATCH)])[: len(views)]
+            return torch.cat([self._replayed(batch)[0] for batch in _full_batches(views, CUDA_BATCH)])[: len(views)]
+
+
+def _full_batches(views: Tensor, size: int) -> list[Tensor]:
+    *full, last = views.split(size)
+    return [*full, torch.cat([last, last.new_zeros(size - len(last), *last.shape[1:])])]
 
 
 def openvino_engines(network: Path, prefilter: Path | None) -> Engines:
     whole = OpenVinoEngine(network)
-    return Engines(whole, OpenVinoEngine(prefilter) if prefilter else whole, torch.device("cpu"))
+    return Engines(whole, OpenVinoEngine(prefilter, PREFILTER_BATCH) if prefilter else whole, torch.device("cpu"))
 
 
 @cache
@@ -70,17 +75,17 @@ def _openvino() -> tuple[Any, Any]:
 
 
 class OpenVinoEngine:
-    """One candidate at a time on each core, so that its feature maps stay in that core's cache."""
+    """One small batch at a time on each core, so that its feature maps stay in that core's cache."""
 
-    def __init__(self, graph: Path) -> None:
+    def __init__(self, graph: Path, batch: int = 1) -> None:
         self._graph = graph.read_bytes()  # now, since a package from a registry is deleted once it is loaded
-        self._lock = threading.Lock()
+        self._batch, self._lock = batch, threading.Lock()
 
     @cached_property
     def _queue(self) -> Any:
         openvino, core = _openvino()
         graph = core.read_model(self._graph)
-        graph.reshape([1, *(side.get_length() for side in list(graph.input().partial_shape)[1:])])
+        graph.reshape([self._batch, *(side.get_length() for side in list(graph.input().partial_shape)[1:])])
         threads = torch.get_num_threads()
         settings = {
             "INFERENCE_PRECISION_HINT": "f32",
@@ -91,14 +96,14 @@ class OpenVinoEngine:
         return openvino.AsyncInferQueue(core.compile_model(graph, "CPU", settings), 2 * threads)
 
     def __call__(self, views: Tensor) -> Tensor:
-        logits = {}
+        batches, logits = _full_batches(views, self._batch), {}
 
-        def keep(request: Any, row: int) -> None:
-            logits[row] = request.get_output_tensor().data[0].copy()
+        def keep(request: Any, number: int) -> None:
+            logits[number] = request.get_output_tensor().data.copy()
 
         with self._lock:
             self._queue.set_callback(keep)
-            for row, view in enumerate(views.numpy()):
-                self._queue.start_async(view[None], row, share_inputs=True)
+            for number, batch in enumerate(batches):
+                self._queue.start_async(batch.numpy(), number, share_inputs=True)
             self._queue.wait_all()
-        return torch.from_numpy(np.array([logits[row] for row in range(len(views))]))
+        return torch.from_numpy(np.concatenate([logits[number] for number in range(len(batches))]))[: len(views)]
