@@ -1,6 +1,5 @@
 # A server for a CPU. From the repository's root: docker build -f deploy/Dockerfile -t lungfusion .
-# The full image has the compiler that pyjpegls needs.
-FROM python:3.14-trixie AS build
+FROM python:3.14-slim-trixie AS build
 RUN python -m venv /opt/lungfusion
 ENV PATH=/opt/lungfusion/bin:$PATH PIP_NO_CACHE_DIR=1
 COPY constraints.txt /source/

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
-from pydicom.pixels import get_decoder, pixel_array
+from pydicom.pixels import pixel_array
 
+from lungfusion.scans import jpeg_ls
 from lungfusion.scans.dicom_headers import frame_group, number
 from lungfusion.scans.scan import AIR_HU, Array
 
@@ -27,8 +28,8 @@ def stored_values(header: Dataset, scratch: Path) -> Array:
     bare.file_meta.TransferSyntaxUID = syntax = header.file_meta.TransferSyntaxUID
     if not syntax.is_compressed:
         values = pixel_array(bare)
-    elif syntax in uid.JPEGLSTransferSyntaxes and "pyjpegls" in get_decoder(syntax).available_plugins:
-        values = pixel_array(bare, decoding_plugin="pyjpegls")  # twice as fast as GDCM; an export does without it
+    elif jpeg_ls.is_available(syntax):
+        values = pixel_array(bare, decoding_plugin=jpeg_ls.PLUGIN)  # twice as fast as GDCM
     else:
         values = _decompressed(bare, scratch)
     return values.reshape(-1, header.Rows, header.Columns)
