@@ -13,7 +13,10 @@ card:
   public_patients: true
   notes: >-
     These weights saw a small part of LIDC-IDRI: ten whole scans, all from GE scanners, and crops around
-    nodules of other patients. LUNA16 is drawn from LIDC-IDRI, so any LUNA16 score of these weights would be
+    nodules of other patients. Tumours of NSCLC Radiogenomics were inserted as further nodules. The mass of
+    LIDC-IDRI-0008, which the readers did not mark, counts neither for nor against a model.
+    LUNA16 is drawn from LIDC-IDRI, so any LUNA16 score of these weights would be
     contaminated. To train on all of it, run `lungfusion download luna16`, set `recipe: luna16_finder` and `data:` in
     params.yaml, and run `dvc repro`. The figures are somewhat optimistic: the training settings, the lung mask, the
-    finder's ranking, the merging of marks, the flip averaging and the prefilter's threshold were chosen with these patients in view.
+    finder's ranking, the merging of marks, the flip averaging and the prefilter's threshold were chosen with these
+    patients in view. With so few scans, two or three false positives decide the sensitivity at the lowest rates.

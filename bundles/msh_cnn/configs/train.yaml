@@ -1,6 +1,6 @@
 # Train MSH-CNN on a prepared store:
 #   python -m monai.bundle run --config_file bundles/msh_cnn/configs/train.yaml --bundle_root bundles/msh_cnn
-# The shipped weights had these values, but no RandThickSlicesd, RandHazed or low dose. Recipes override them.
+# The values here are those of the shipped weights. Recipes in configs/ override them.
 
 bundle_root: .
 dataset_dir: outputs/store
@@ -11,7 +11,7 @@ initial_weights: null  # a model.pt to fine-tune
 keep_batch_norm: true  # with initial_weights, keep their statistics
 seed: 0
 
-epochs: 50
+epochs: 30
 steps_per_epoch: 50
 batch_size: 32
 optimizer: muon  # or adam, adamw
@@ -31,7 +31,7 @@ val_negatives: 5000
 
 network_def:
   _target_: lungfusion.networks.MSHCNN
-  width: 16
+  width: 8
   branch_widths: [16, 48, 64]
   hidden: 64
   dropout: 0.1
