@@ -1,6 +1,6 @@
 # Train MFMPF on a prepared store:
 #   python -m monai.bundle run --config_file bundles/mfmpf/configs/train.yaml --bundle_root bundles/mfmpf
-# The shipped weights had these values, but no RandThickSlicesd, RandHazed or low dose. Recipes override them.
+# The values here are those of the shipped weights. Recipes in configs/ override them.
 
 bundle_root: .
 dataset_dir: outputs/store
