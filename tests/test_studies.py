@@ -15,6 +15,7 @@ from scipy import ndimage
 
 import lungfusion
 from lungfusion.candidates.lungs import find_lungs
+from lungfusion.candidates.matching import hits
 from lungfusion.findings.cautions import scan_cautions
 from lungfusion.findings.record import describe_scan, read_records
 from lungfusion.scans import decoder
@@ -131,8 +132,12 @@ def test_slices_at_varying_steps_lie_at_their_true_positions(phantom):
 
     result = lungfusion.predict(folder, output="out")
     assert "interpolated" in result.scans.cautions[0]
-    largest = nodules.loc[nodules.diameter_mm.idxmax(), XYZ].to_numpy(float)
-    assert np.linalg.norm(result.findings[XYZ] - largest, axis=1).min() < 3
+    # The best mark may lie anywhere in a nodule, so its outline tells the position.
+    largest = nodules.nlargest(1, "diameter_mm")
+    (finding,) = result.findings.finding[hits(result.findings[XYZ].to_numpy(), largest)[:, 0]]
+    outlines = nibabel.load(f"out/{SERIES}/outlines.nii.gz")
+    centre = outlines.affine[:3] @ [*np.argwhere(np.asarray(outlines.dataobj) == finding).mean(axis=0), 1]
+    assert np.linalg.norm(centre * [-1, -1, 1] - largest[XYZ].to_numpy(float)) < 1
     positions = {each.SOPInstanceUID: each.ImagePositionPatient for each in slices[:21] + slices[22::2]}
     places = []
     for frame in highdicom.seg.segread(f"out/{SERIES}/outlines.dcm").PerFrameFunctionalGroupsSequence:
